@@ -1,0 +1,1 @@
+"""Configuring and calibrating meters, fitting power models and tuning machines."""

@@ -1,0 +1,1 @@
+"""The emonTx firmware, and the code that builds and flashes it."""

@@ -1,0 +1,1 @@
+"""The virtual bench: the real firmware image in simavr, on a pseudo-terminal."""

@@ -1,0 +1,5 @@
+"""`python -m joulegauge`."""
+
+from joulegauge.cli.main import main
+
+main()

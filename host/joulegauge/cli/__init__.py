@@ -1,0 +1,1 @@
+"""The `joulegauge` command. A subcommand imports its library only when it runs."""

@@ -1,0 +1,70 @@
+"""Options that several subcommands share."""
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from joulegauge.errors import InputError
+from joulegauge.storage import write_atomic
+from joulegauge.units import parse_duration_s, parse_fraction
+
+
+def _quantity(parse: Callable[[str], float]) -> Callable[[str | float], float]:
+    def convert(value: str | float) -> float:
+        try:
+            return parse(value) if isinstance(value, str) else value
+        except InputError as error:
+            raise click.BadParameter(str(error)) from error
+
+    return convert
+
+
+duration = _quantity(parse_duration_s)
+percentage = _quantity(parse_fraction)
+
+
+def destination(value: str) -> str:
+    """An output file, checked before the work so that a typo cannot lose the results."""
+    path = Path(value)
+    if value == "-":
+        return value
+    if path.is_dir():
+        raise click.BadParameter(f"{value} is a folder")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise click.BadParameter(f"cannot write {value}: its folder is missing or read-only")
+    return value
+
+
+meter_option = click.option(
+    "--meter",
+    metavar="METER",
+    help="tcp://HOST:PORT/CHANNEL, emontx:DEVICE[,CHANNEL], wattsup:DEVICE, rapl, nvml[:N], "
+    "model or virtual.",
+)
+json_option = click.option(
+    "--json",
+    "json_path",
+    metavar="FILE",
+    type=destination,
+    help="Write the results as JSON (- is standard output).",
+)
+device_option = click.option(
+    "--device", metavar="PATH", required=True, help="The meter's serial port."
+)
+
+
+def emit(path: str | None, text: str) -> None:
+    """Write to the file that an option named, if it named one."""
+    if path == "-":
+        click.echo(text, nl=False)
+    elif path is not None:
+        write_atomic(Path(path), text)
+
+
+def emit_json(path: str | None, results: dict[str, object]) -> None:
+    """Write results under their schema version."""
+    if path is not None:
+        emit(path, json.dumps({"schema": 1, **results}, indent=2, allow_nan=False) + "\n")

@@ -1,0 +1,150 @@
+"""Turns a trace and a window into joules with an interval. Everything measures through this."""
+
+import math
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
+
+from joulegauge import edges
+from joulegauge.errors import MeterError
+from joulegauge.trace import Kind, MeterInfo, Trace
+
+Z95 = 1.96
+UNKNOWN_LAG_MARGIN_S = 0.15
+_UNKNOWN_LAG_TAIL_S = 0.115  # Leaves room in the margin for reading the level.
+_CANDIDATE_LAGS_S = tuple(step * 0.005 for step in range(13))
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """The energy of one window. `low` and `high` are its 95% interval."""
+
+    joules: float
+    seconds: float
+    noise_j: float  # The part of the interval that averages out over runs.
+    bias_j: float  # The part that does not.
+    info: MeterInfo
+    shared: bool = False  # Another measurement was using the meter at the same time.
+
+    @property
+    def low(self) -> float:
+        low_j = max(self.joules - math.hypot(self.noise_j, self.bias_j), 0.0)
+        return low_j * self.info.assumed_range[0]
+
+    @property
+    def high(self) -> float:
+        return (self.joules + math.hypot(self.noise_j, self.bias_j)) * self.info.assumed_range[1]
+
+    @property
+    def watts(self) -> float:
+        return self.joules / self.seconds if self.seconds else 0.0
+
+    @property
+    def kind(self) -> Kind:
+        return self.info.kind
+
+    @property
+    def meter(self) -> str:
+        return self.info.name
+
+
+def margin_s(info: MeterInfo, time_error_s: float) -> float:
+    """How far beyond a window its trace should reach."""
+    known_s = time_error_s + edges.level_periods(info.period_s) * info.period_s
+    return max(known_s, UNKNOWN_LAG_MARGIN_S + time_error_s) if info.lag_s is None else known_s
+
+
+def measure_window(
+    trace: Trace, start_s: float, end_s: float, info: MeterInfo, *, quiet: bool = False
+) -> Measurement:
+    """The energy used from `start_s` to `end_s`.
+
+    `quiet` promises that the machine was left idle for `margin_s` on both sides.
+    """
+    _check_covered(trace, start_s, end_s, info)
+    length_s = end_s - start_s
+    if length_s <= 0:
+        return Measurement(0.0, 0.0, 0.0, 0.0, info)
+
+    noise_w = _noise_w(trace, start_s, end_s)
+    lags_s = _plausible_lags_s(trace, end_s, noise_w) if info.lag_s is None else [info.lag_s]
+    lead_s = 0.0 if quiet else None
+    tail_s = _UNKNOWN_LAG_TAIL_S if quiet and info.lag_s is None else lead_s
+    estimates = [
+        (
+            edges.estimate_edge(trace, start_s, edges.BEFORE, length_s, lag_s, lead_s),
+            edges.estimate_edge(trace, end_s, edges.AFTER, length_s, lag_s, tail_s),
+        )
+        for lag_s in lags_s
+    ]
+    first, last = estimates[len(estimates) // 2]
+    joules = last.energy_j - first.energy_j
+    lag_doubt_j = max(abs(end.energy_j - start.energy_j - joules) for start, end in estimates)
+
+    counted_j = noise_w * math.sqrt(length_s * trace.period_s)
+    shifted_j = abs(last.outside_w - first.outside_w) * trace.time_error_s
+    noise_j = math.hypot(Z95 * math.hypot(first.sd_j, last.sd_j, counted_j), shifted_j)
+    bias_j = math.hypot(lag_doubt_j, joules * trace.rate_error)
+    if joules < 0:
+        _check_polarity(trace, start_s, end_s, noise_w, info)
+    return Measurement(max(joules, 0.0), length_s, noise_j, bias_j, info)
+
+
+def _check_covered(trace: Trace, start_s: float, end_s: float, info: MeterInfo) -> None:
+    for gap in trace.gaps:
+        if gap.start_s < end_s and gap.end_s > start_s:
+            raise MeterError(f"{info.name} has a gap in this window: {gap.reason}")
+    times_s = trace.times_s
+    if len(times_s) < 2:
+        raise MeterError(f"{info.name} has no readings for this window")
+    if start_s < times_s[0] or end_s > times_s[-1]:
+        where, by_s = (
+            ("begin", times_s[0] - start_s)
+            if start_s < times_s[0]
+            else ("end", end_s - times_s[-1])
+        )
+        raise MeterError(f"the readings of {info.name} {where} {by_s:.3g} s short of this window")
+
+
+def _check_polarity(
+    trace: Trace, start_s: float, end_s: float, noise_w: float, info: MeterInfo
+) -> None:
+    """Raise if the counter runs backwards by more than an idle channel's noise would make it."""
+    first = max(bisect_right(trace.times_s, start_s) - 4, 0)
+    last = min(bisect_left(trace.times_s, end_s) + 3, len(trace.times_s) - 1)
+    span_s = trace.times_s[last] - trace.times_s[first]
+    power_w = (trace.energy_j[last] - trace.energy_j[first]) / span_s
+    if power_w < -0.5 - 5 * noise_w * math.sqrt(trace.period_s / span_s):
+        raise MeterError(
+            f"{info.name} reads {power_w:.0f} W, so its CT is on backwards. "
+            "Turn it round, or run: joulegauge calibrate"
+        )
+
+
+def _noise_w(trace: Trace, start_s: float, end_s: float) -> float:
+    """The scatter of single updates near the window's ends, unmoved by the steps among them."""
+    first, last = bisect_left(trace.times_s, start_s), bisect_left(trace.times_s, end_s)
+    changes_w = []
+    for low, high in ((first - 4, min(first + 24, last + 4)), (max(last - 24, first), last + 4)):
+        indices = range(max(low, 0), min(high, len(trace.times_s)))
+        levels_w = edges.slopes_w([(trace.times_s[i], trace.energy_j[i]) for i in indices])
+        # Second differences ignore a lagging supply's ramp, and a stride of two ignores the
+        # alternation of mains half cycles, which cancels in the counter.
+        triples = zip(levels_w, levels_w[2:], levels_w[4:], strict=False)
+        changes_w += [abs(a - 2 * b + c) for a, b, c in triples]
+    if not changes_w:
+        return 0.0
+    lower_quartile_w = sorted(changes_w)[len(changes_w) // 4]
+    return lower_quartile_w / (0.3186 * math.sqrt(6))  # The half-normal's lower quartile.
+
+
+def _plausible_lags_s(trace: Trace, end_s: float, noise_w: float) -> list[float]:
+    """The lags under which power is steady after the window. If it never is, any might be."""
+    roughness_w = {}
+    for lag_s in _CANDIDATE_LAGS_S:
+        points = edges.points_beside(trace, end_s + trace.time_error_s, edges.AFTER, 8, lag_s)
+        lift = edges.lookahead_s(lag_s, trace.period_s) / trace.period_s
+        roughness_w[lag_s] = edges.spread(edges.slopes_w(points)) / math.hypot(1 + lift, lift)
+    best_w = min(roughness_w.values())
+    if best_w > 4 * noise_w:
+        return list(_CANDIDATE_LAGS_S)
+    return [lag_s for lag_s, rough_w in roughness_w.items() if rough_w <= best_w + 2 * noise_w]

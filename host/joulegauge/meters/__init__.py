@@ -1,0 +1,60 @@
+"""Opens a meter by name. Each meter's module has a `connect(argument)`."""
+
+import dataclasses
+import os
+import pkgutil
+
+from joulegauge.errors import InputError, MeterError
+from joulegauge.meters.base import Meter
+from joulegauge.plugins import plugins
+from joulegauge.storage import config_folder, state_folder
+
+_OWN_METERS = ("tcp", "emontx", "wattsup", "rapl", "nvml", "model")
+MAX_LAG_S = 1.0
+
+
+def configured_meter() -> str | None:
+    """The meter that the environment or the user's config file names, if either does."""
+    if name := os.environ.get("JOULEGAUGE_METER"):
+        return name
+    if not (config_folder() / "config.toml").exists():
+        return None
+    from joulegauge.preferences import read_config
+
+    return read_config().meter
+
+
+def open_meter(name: str | None = None, *, lag_s: float | None = None) -> Meter:
+    """Connect to a meter. With none named or configured: RAPL if readable, else `model`."""
+    if lag_s is not None and not 0 <= lag_s <= MAX_LAG_S:
+        raise InputError(f"a lag of {lag_s:g} s is not a power supply's. Write it like 30ms")
+    name = configured_meter() if name is None else name
+    if name is not None:
+        meter = _connect(name)
+    else:
+        try:
+            meter = _connect("rapl")
+        except MeterError:
+            meter = _connect("model")
+    if lag_s is None and meter.info.covers == "wall" and (state_folder() / "lags.json").exists():
+        from joulegauge.preferences import stored_lags_s
+
+        lag_s = stored_lags_s().get(meter.info.identity)
+    if lag_s is not None and meter.info.covers == "wall":
+        meter.info = dataclasses.replace(meter.info, lag_s=lag_s)
+    return meter
+
+
+def _connect(name: str) -> Meter:
+    scheme, _, argument = name.partition(":")
+    if scheme in _OWN_METERS:
+        target = f"joulegauge.meters.{scheme}:connect"
+    elif scheme in plugins("joulegauge.meters"):
+        target = plugins("joulegauge.meters")[scheme]
+    else:
+        raise InputError(
+            f"there is no meter called {name!r}. Use tcp://HOST:PORT/CHANNEL, "
+            "emontx:DEVICE[,CHANNEL], wattsup:DEVICE, rapl, nvml[:N], model or virtual"
+        )
+    meter: Meter = pkgutil.resolve_name(target)(argument)
+    return meter

@@ -1,0 +1,104 @@
+"""The interface that every meter offers."""
+
+import contextlib
+import dataclasses
+import threading
+import time
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Self
+
+from joulegauge import sharing
+from joulegauge.measurement import Measurement, margin_s, measure_window
+from joulegauge.trace import MeterInfo, Trace
+
+
+class Mark(NamedTuple):
+    """An instant, with the process tree's running counts for a meter that needs them."""
+
+    host_s: float  # time.monotonic()
+    cpu_s: float = 0.0
+    counts: tuple[float, ...] = ()
+
+
+class Window:
+    """A stretch of time that is being measured. Set `start` and `end` to use better marks."""
+
+    __slots__ = ("_meter", "_own", "_slot", "end", "span_s", "start", "thread")
+
+    def __init__(self, meter: "Meter", own: bool) -> None:
+        self._meter, self._own = meter, own
+        self.thread = threading.get_ident()
+
+    def __enter__(self) -> Self:
+        self.start = self._meter.mark(self._own)
+        if identity := self._meter.info.identity:
+            self._slot = sharing.ledger(identity).open_window(self.start.host_s)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end = self._meter.mark(self._own)
+        self.span_s = (self.start.host_s, self.end.host_s)
+        if identity := self._meter.info.identity:
+            sharing.ledger(identity).close_window(self._slot, self.end.host_s)
+
+
+class Meter(ABC):
+    """Supplies traces, and says what it is.
+
+    >>> with meter.exclusive():
+    ...     meter.settle()
+    ...     with meter.window() as window:
+    ...         subprocess.run(command)
+    ...     measurement = meter.measure(window, quiet=True)
+    """
+
+    info: MeterInfo
+    time_error_s = 0.0
+
+    @abstractmethod
+    def trace(self, start: Mark, end: Mark, margin_s: float) -> Trace:
+        """The readings from a margin before `start` to one after `end`, once they exist."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of ports, sockets, threads and processes."""
+
+    def mark(self, own: bool = False) -> Mark:
+        """Now. A process-tree meter counts this process's descendants, and itself if `own`."""
+        return Mark(time.monotonic())
+
+    def window(self, *, own: bool = False) -> Window:
+        """A context manager that marks its start and end."""
+        return Window(self, own)
+
+    @property
+    def margin_s(self) -> float:
+        """How long the machine should idle on each side of a window."""
+        return margin_s(self.info, self.time_error_s)
+
+    def settle(self, quiet_since_s: float | None = None) -> None:
+        """Idle long enough for the meter to see the level before a window."""
+        quiet_s = 0.0 if quiet_since_s is None else time.monotonic() - quiet_since_s
+        if (wait_s := self.margin_s - quiet_s) > 0:
+            time.sleep(wait_s)
+
+    def measure(self, window: Window, *, quiet: bool = False) -> Measurement:
+        """The energy of a closed window. Say `quiet` after `settle`, if this follows at once."""
+        trace = self.trace(window.start, window.end, self.margin_s)
+        start_s, end_s = window.start.host_s, window.end.host_s
+        found = measure_window(trace, start_s, end_s, self.info, quiet=quiet)
+        identity = self.info.identity
+        if identity and sharing.ledger(identity).overlapped(*window.span_s, window.thread):
+            return dataclasses.replace(found, shared=True)
+        return found
+
+    def exclusive(self) -> contextlib.AbstractContextManager[None]:
+        """Keep other processes' repeated runs and evaluations off a whole-machine meter."""
+        if not self.info.identity:
+            return contextlib.nullcontext()
+        return sharing.ledger(self.info.identity).exclusive()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

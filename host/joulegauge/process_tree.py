@@ -1,0 +1,78 @@
+"""The CPU time of this process's descendants, running or finished."""
+
+import contextlib
+import os
+import resource
+import time
+from pathlib import Path
+
+_TICK_S = 1 / os.sysconf("SC_CLK_TCK")
+_PR_SET_CHILD_SUBREAPER = 36
+_ignored: set[int] = set()
+
+
+def ignore(pid: int) -> None:
+    """Leave out a child that is part of a meter, not of the work."""
+    _ignored.add(pid)
+
+
+def adopt_orphans() -> None:
+    """Keep descendants in this tree when their parents exit first."""
+    import ctypes
+
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def reap_orphans() -> None:
+    """Collect adopted descendants that have ended. Only for a process with no other children."""
+    for pid in _children(os.getpid()):
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(pid, os.WNOHANG)
+
+
+def descendants_cpu_s() -> float:
+    """User and system time so far. Takes microseconds unless children are running."""
+    ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+    ended_s = ended.ru_utime + ended.ru_stime
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return ended_s
+    return ended_s + sum(_live_cpu_s(pid) for pid in _children(os.getpid()))
+
+
+def descendants(pid: int) -> list[int]:
+    """Every process below one, parents first."""
+    return [found for child in _children(pid) for found in (child, *descendants(child))]
+
+
+def ancestors() -> list[int]:
+    """This process's parent, its parent, and so on."""
+    found = [os.getppid()]
+    with contextlib.suppress(OSError):
+        while found[-1] > 1:
+            found.append(int(_stat(found[-1])[1]))
+    return found
+
+
+def _stat(pid: int) -> list[bytes]:
+    """The fields of proc_pid_stat(5) from the third on. The second may hold any character."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+
+
+def _children(pid: int) -> list[int]:
+    found: list[int] = []
+    with contextlib.suppress(OSError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with contextlib.suppress(OSError):
+                found += map(int, (thread / "children").read_bytes().split())
+    return [child for child in found if child not in _ignored]
+
+
+def _live_cpu_s(pid: int) -> float:
+    try:
+        own_s = time.clock_gettime((~pid << 3) | 2)  # What clock_getcpuclockid(3) returns.
+        ended_s = sum(map(int, _stat(pid)[13:15])) * _TICK_S
+    except OSError:
+        return 0.0
+    return own_s + ended_s + sum(_live_cpu_s(child) for child in _children(pid))

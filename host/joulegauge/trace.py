@@ -1,0 +1,45 @@
+"""Cumulative energy against time, and what a meter says about itself."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+Kind = Literal["measured", "estimated", "simulated"]
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """A stretch of time for which the meter has no number."""
+
+    start_s: float
+    end_s: float
+    reason: str  # The cause and the remedy.
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """A meter's counter at rising times on the measuring host's monotonic clock."""
+
+    times_s: Sequence[float]
+    energy_j: Sequence[float]
+    period_s: float  # Between updates. Samples may be further apart where detail is missing.
+    gaps: Sequence[Gap] = ()
+    time_error_s: float = 0.0  # How far the times may be from the host's.
+    rate_error: float = 0.0  # How far the meter's seconds, and so its joules, may be off.
+    ripple: float = 0.0  # RMS swing of the counter between updates, in periods' worth of energy.
+
+
+@dataclass(frozen=True, slots=True)
+class MeterInfo:
+    """What a meter is."""
+
+    name: str  # As typed after --meter.
+    kind: Kind
+    covers: str  # "wall", "cpu", "gpu" or "process".
+    period_s: float
+    lag_s: float | None = 0.0  # The power supply's time constant, or None while unknown.
+    identity: str = ""  # The same for every route to one sensor. Empty for a process tree.
+    calibration: float | None = None  # Relative uncertainty of the scale, where it is known.
+    assumed_range: tuple[float, float] = (1.0, 1.0)  # Factors that bound an assumed scale.
+    note: str = ""  # Shown beside every result.
+    details: Mapping[str, object] = field(default_factory=dict)  # Firmware, settings, zones.

@@ -1,0 +1,1 @@
+"""Searching for variants of a program that use less energy."""
