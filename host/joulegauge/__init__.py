@@ -1,5 +1,6 @@
 """Measure what software costs in joules."""
 
+from joulegauge.api import measure
 from joulegauge.errors import InputError, JoulegaugeError, MeterError, MissingError
 from joulegauge.measurement import Measurement, measure_window
 from joulegauge.meters import open_meter
@@ -17,6 +18,7 @@ __all__ = [
     "MeterInfo",
     "MissingError",
     "Trace",
+    "measure",
     "measure_window",
     "open_meter",
 ]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from joulegauge import edges
 from joulegauge.errors import MeterError
 from joulegauge.trace import Kind, MeterInfo, Trace
+from joulegauge.units import show
 
 Z95 = 1.96
 UNKNOWN_LAG_MARGIN_S = 0.15
@@ -46,6 +47,10 @@ class Measurement:
     def meter(self) -> str:
         return self.info.name
 
+    def __str__(self) -> str:
+        interval = f"{show(self.low, 'J')} to {show(self.high, 'J')}"
+        return f"{show(self.joules, 'J')} ({interval}, {self.kind} by {self.meter})"
+
 
 def margin_s(info: MeterInfo, time_error_s: float) -> float:
     """How far beyond a window its trace should reach."""
@@ -84,16 +89,20 @@ def measure_window(
     shifted_j = abs(last.outside_w - first.outside_w) * trace.time_error_s
     noise_j = math.hypot(Z95 * math.hypot(first.sd_j, last.sd_j, counted_j), shifted_j)
     bias_j = math.hypot(lag_doubt_j, joules * trace.rate_error)
-    if joules < 0:
-        _check_polarity(trace, start_s, end_s, noise_w, info)
-    return Measurement(max(joules, 0.0), length_s, noise_j, bias_j, info)
+    if joules <= 0:
+        # The window is too short to tell from its surroundings, so it gets its share of them.
+        joules = _surrounding_w(trace, start_s, end_s, noise_w, info) * length_s
+    return Measurement(joules, length_s, noise_j, bias_j, info)
 
 
 def _check_covered(trace: Trace, start_s: float, end_s: float, info: MeterInfo) -> None:
-    for gap in trace.gaps:
-        if gap.start_s < end_s and gap.end_s > start_s:
-            raise MeterError(f"{info.name} has a gap in this window: {gap.reason}")
     times_s = trace.times_s
+    first, last = bisect_right(times_s, start_s) - 1, bisect_left(times_s, end_s)
+    from_s = times_s[first] if 0 <= first < len(times_s) - 1 else start_s
+    to_s = times_s[last] if 0 < last < len(times_s) else end_s
+    for gap in trace.gaps:
+        if gap.start_s < to_s and gap.end_s > from_s:
+            raise MeterError(f"{info.name} has a gap in this window: {gap.reason}")
     if len(times_s) < 2:
         raise MeterError(f"{info.name} has no readings for this window")
     if start_s < times_s[0] or end_s > times_s[-1]:
@@ -105,12 +114,11 @@ def _check_covered(trace: Trace, start_s: float, end_s: float, info: MeterInfo) 
         raise MeterError(f"the readings of {info.name} {where} {by_s:.3g} s short of this window")
 
 
-def _check_polarity(
+def _surrounding_w(
     trace: Trace, start_s: float, end_s: float, noise_w: float, info: MeterInfo
-) -> None:
-    """Raise if the counter runs backwards by more than an idle channel's noise would make it."""
-    first = max(bisect_right(trace.times_s, start_s) - 4, 0)
-    last = min(bisect_left(trace.times_s, end_s) + 3, len(trace.times_s) - 1)
+) -> float:
+    """The mean power between the samples around a window. It may be negative only by noise."""
+    first, last = bisect_right(trace.times_s, start_s) - 1, bisect_left(trace.times_s, end_s)
     span_s = trace.times_s[last] - trace.times_s[first]
     power_w = (trace.energy_j[last] - trace.energy_j[first]) / span_s
     if power_w < -0.5 - 5 * noise_w * math.sqrt(trace.period_s / span_s):
@@ -118,6 +126,7 @@ def _check_polarity(
             f"{info.name} reads {power_w:.0f} W, so its CT is on backwards. "
             "Turn it round, or run: joulegauge calibrate"
         )
+    return max(power_w, 0.0)
 
 
 def _noise_w(trace: Trace, start_s: float, end_s: float) -> float:

@@ -27,27 +27,13 @@ _KEEP_S = 3600.0
 
 
 class Ledger:
-    """One process's record of its windows on one sensor."""
+    """The windows of this process's threads."""
 
-    def __init__(self, identity: str) -> None:
-        root = Path(os.environ.get("JOULEGAUGE_LOCK_DIR", "/tmp"))
-        self._folder = root / f"joulegauge-v1-{re.sub(r'[^A-Za-z0-9]+', '-', identity)}"
-        with contextlib.suppress(FileExistsError):
-            self._folder.mkdir()
-            self._folder.chmod(0o1777)  # Every user's programs draw on the same meter.
-        self._forget_the_dead()
-        self._ancestors = process_tree.ancestors()[:_ANCESTORS]
-        self._path = self._folder / f"{os.getpid()}-{os.urandom(4).hex()}"
-        with self._path.open("x+b") as file:
-            os.fchmod(file.fileno(), 0o644)
-            file.write(bytes(_SIZE))
-            file.flush()
-            self._map = mmap.mmap(file.fileno(), _SIZE)
-        padding = [0] * (_ANCESTORS - len(self._ancestors))
-        _HEADER.pack_into(self._map, 0, False, *self._ancestors, *padding)
+    def __init__(self) -> None:
+        self._map = mmap.mmap(-1, _SIZE, flags=mmap.MAP_PRIVATE)
+        self._ancestors: list[int] = []
         self._slots = itertools.count()
         self._open_slots: set[int] = set()
-        self._turn = threading.RLock()
 
     def open_window(self, start_s: float) -> int:
         """Announce a window, and return the slot with which to close it."""
@@ -59,9 +45,13 @@ class Ledger:
         _WINDOW.pack_into(self._map, offset, start_s, math.inf, threading.get_ident())
         return slot
 
-    def close_window(self, slot: int, end_s: float) -> None:
-        struct.pack_into("<d", self._map, _HEADER.size + slot * _WINDOW.size + 8, end_s)
+    def close_window(self, slot: int, end_s: float) -> tuple[float, float]:
+        """Record a window's end, and return its span."""
+        offset = _HEADER.size + slot * _WINDOW.size
+        start_s, _, thread = _WINDOW.unpack_from(self._map, offset)
+        _WINDOW.pack_into(self._map, offset, start_s, end_s, thread)
         self._open_slots.discard(slot)
+        return start_s, end_s
 
     def overlapped(self, start_s: float, end_s: float, thread: int) -> bool:
         """Whether another window overlapped this one without being around it or inside it."""
@@ -77,6 +67,34 @@ class Ledger:
                 if not (nested and (related or (pid == os.getpid() and other_thread == thread))):
                     return True
         return False
+
+    def exclusive(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def _records(self) -> Iterator[tuple[Path, int, bytes]]:
+        yield Path(), os.getpid(), self._map[:]
+
+
+class SensorLedger(Ledger):
+    """The windows of every process that measures with one sensor."""
+
+    def __init__(self, identity: str) -> None:
+        super().__init__()
+        root = Path(os.environ.get("JOULEGAUGE_LOCK_DIR", "/tmp"))
+        self._folder = root / f"joulegauge-v1-{re.sub(r'[^A-Za-z0-9]+', '-', identity)}"
+        with contextlib.suppress(FileExistsError):
+            self._folder.mkdir()
+            self._folder.chmod(0o1777)  # Every user's programs draw on the same meter.
+        self._forget_the_dead()
+        self._ancestors = process_tree.ancestors()[:_ANCESTORS]
+        with (self._folder / f"{os.getpid()}-{os.urandom(4).hex()}").open("x+b") as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write(bytes(_SIZE))
+            file.flush()
+            self._map = mmap.mmap(file.fileno(), _SIZE)
+        padding = [0] * (_ANCESTORS - len(self._ancestors))
+        _HEADER.pack_into(self._map, 0, False, *self._ancestors, *padding)
+        self._turn = threading.RLock()
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -124,9 +142,14 @@ def _alive(pid: int) -> bool:
 
 
 _ledgers: dict[str, Ledger] = {}
+_creating = threading.Lock()
 os.register_at_fork(after_in_child=_ledgers.clear)
 
 
 def ledger(identity: str) -> Ledger:
-    """This process's ledger for a sensor."""
-    return _ledgers.get(identity) or _ledgers.setdefault(identity, Ledger(identity))
+    """This process's ledger for a sensor, or for its own process tree if there is none."""
+    if identity not in _ledgers:
+        with _creating:
+            if identity not in _ledgers:
+                _ledgers[identity] = SensorLedger(identity) if identity else Ledger()
+    return _ledgers[identity]

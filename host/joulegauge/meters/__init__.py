@@ -24,10 +24,15 @@ def configured_meter() -> str | None:
     return read_config().meter
 
 
+def checked_lag_s(lag_s: float) -> float:
+    if not 0 <= lag_s <= MAX_LAG_S:
+        raise InputError(f"a lag of {lag_s:g} s is not a power supply's. Write it like 30ms")
+    return lag_s
+
+
 def open_meter(name: str | None = None, *, lag_s: float | None = None) -> Meter:
     """Connect to a meter. With none named or configured: RAPL if readable, else `model`."""
-    if lag_s is not None and not 0 <= lag_s <= MAX_LAG_S:
-        raise InputError(f"a lag of {lag_s:g} s is not a power supply's. Write it like 30ms")
+    lag_s = None if lag_s is None else checked_lag_s(lag_s)
     name = configured_meter() if name is None else name
     if name is not None:
         meter = _connect(name)

@@ -23,23 +23,28 @@ class Mark(NamedTuple):
 class Window:
     """A stretch of time that is being measured. Set `start` and `end` to use better marks."""
 
-    __slots__ = ("_meter", "_own", "_slot", "end", "span_s", "start", "thread")
+    __slots__ = ("_ledger", "_meter", "_own", "_slot", "_span_s", "_thread", "end", "start")
 
     def __init__(self, meter: "Meter", own: bool) -> None:
         self._meter, self._own = meter, own
-        self.thread = threading.get_ident()
+        # Without a sensor, windows can only collide by counting this process's own threads.
+        self._ledger = sharing.ledger(meter.info.identity) if meter.info.identity or own else None
 
     def __enter__(self) -> Self:
         self.start = self._meter.mark(self._own)
-        if identity := self._meter.info.identity:
-            self._slot = sharing.ledger(identity).open_window(self.start.host_s)
+        self._thread = threading.get_ident()
+        if self._ledger:
+            self._slot = self._ledger.open_window(self.start.host_s)
         return self
 
     def __exit__(self, *_: object) -> None:
         self.end = self._meter.mark(self._own)
-        self.span_s = (self.start.host_s, self.end.host_s)
-        if identity := self._meter.info.identity:
-            sharing.ledger(identity).close_window(self._slot, self.end.host_s)
+        if self._ledger:
+            self._span_s = self._ledger.close_window(self._slot, self.end.host_s)
+
+    def was_shared(self) -> bool:
+        """Whether another measurement overlapped this one, nesting aside."""
+        return self._ledger is not None and self._ledger.overlapped(*self._span_s, self._thread)
 
 
 class Meter(ABC):
@@ -86,15 +91,10 @@ class Meter(ABC):
         trace = self.trace(window.start, window.end, self.margin_s)
         start_s, end_s = window.start.host_s, window.end.host_s
         found = measure_window(trace, start_s, end_s, self.info, quiet=quiet)
-        identity = self.info.identity
-        if identity and sharing.ledger(identity).overlapped(*window.span_s, window.thread):
-            return dataclasses.replace(found, shared=True)
-        return found
+        return dataclasses.replace(found, shared=True) if window.was_shared() else found
 
     def exclusive(self) -> contextlib.AbstractContextManager[None]:
         """Keep other processes' repeated runs and evaluations off a whole-machine meter."""
-        if not self.info.identity:
-            return contextlib.nullcontext()
         return sharing.ledger(self.info.identity).exclusive()
 
     def __enter__(self) -> Self:

@@ -1,0 +1,1 @@
+"""The daemon, which reads emonTx meters and serves their energy."""

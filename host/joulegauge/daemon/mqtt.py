@@ -1,0 +1,156 @@
+"""Publishes channels to an MQTT broker, for emonCMS and Home Assistant."""
+
+import asyncio
+import functools
+import json
+import logging
+import os
+import ssl
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+import aiomqtt
+
+from joulegauge.addresses import show_address
+from joulegauge.daemon.channels import Channel
+from joulegauge.daemon.config import MqttConfig
+from joulegauge.emontx.history import Step
+from joulegauge.errors import InputError
+from joulegauge.units import parse_duration_s
+
+_RETRY_S = 2.0
+_SENSORS = {"power": ("W", "measurement"), "energy": ("Wh", "total_increasing")}
+log = logging.getLogger("joulegauge")
+
+
+def _level(name: str) -> str:
+    """A name as one level of a topic, in which / + and # would otherwise have meanings."""
+    return quote(name, safe="")
+
+
+class _Feed:
+    """One channel's topics, and what it has used since they were last published."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.prefix = f"emon/{_level(channel.station.name)}/{_level(channel.name)}"
+        self.availability = f"joulegauge/{self.prefix.removeprefix('emon/')}/status"
+        self.online: bool | None = None
+        self.announced = False
+        self.joules = self.seconds = 0.0
+        channel.station.listeners.append(self._add)
+
+    def _add(self, step: Step) -> None:
+        if not step.problems[self.channel.index]:
+            self.joules += step.energy_j[self.channel.index]
+            self.seconds += step.length_s
+
+
+class Publisher:
+    """Keeps trying the broker. Nothing else in the daemon ever waits for it."""
+
+    def __init__(self, config: MqttConfig, channels: list[Channel]) -> None:
+        try:
+            url = urlsplit(config.url)
+            host, port = url.hostname, url.port or (8883 if url.scheme == "mqtts" else 1883)
+        except ValueError:
+            host = None
+        if not host or url.scheme not in ("mqtt", "mqtts"):
+            # The text may hold a password, so it is not repeated.
+            raise InputError("write the broker as mqtt://HOST:PORT, or mqtts://HOST:PORT for TLS")
+        if config.ca_file and url.scheme != "mqtts":
+            raise InputError("ca_file is for TLS, so write the broker as mqtts://HOST:PORT")
+        password = unquote(url.password or "") or os.environ.get("JOULEGAUGE_MQTT_PASSWORD")
+        try:
+            if config.password_file:
+                password = Path(config.password_file).read_text().rstrip("\r\n")
+            tls = (
+                ssl.create_default_context(cafile=config.ca_file) if url.scheme == "mqtts" else None
+            )
+        except (OSError, UnicodeError) as error:
+            raise InputError("cannot read the broker's password_file or ca_file") from error
+        self._interval_s = parse_duration_s(config.interval)
+        if self._interval_s < 0.1:
+            raise InputError("the MQTT interval must be at least 100ms")
+        self._discovery = config.discovery
+        self._feeds = [_Feed(channel) for channel in channels]
+        self._broker = show_address(host, port)
+        self._status = f"joulegauge/{_level(channels[0].station.name)}/status"
+        self._connect = functools.partial(
+            aiomqtt.Client,
+            host,
+            port,
+            username=config.username or unquote(url.username or "") or None,
+            password=password,
+            tls_context=tls,
+            will=aiomqtt.Will(self._status, "offline", retain=True),
+            keepalive=15,
+        )
+
+    async def run(self) -> None:
+        logged = None
+        while True:
+            try:
+                async with self._connect() as client:
+                    log.info("publishing to %s", self._broker)
+                    logged = None
+                    await self._publish(client)
+            except aiomqtt.MqttError as error:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    return
+                if str(error) != logged:
+                    log.warning(
+                        "cannot publish to %s, and will keep trying: %s", self._broker, error
+                    )
+                logged = str(error)
+            await asyncio.sleep(_RETRY_S)
+
+    async def _publish(self, client: aiomqtt.Client) -> None:
+        for feed in self._feeds:
+            feed.online, feed.announced, feed.joules, feed.seconds = None, False, 0.0, 0.0
+        await client.publish(self._status, "online", retain=True)
+        try:
+            while True:
+                await asyncio.sleep(self._interval_s)
+                for feed in self._feeds:
+                    await self._publish_feed(client, feed)
+        except asyncio.CancelledError:
+            # The broker sends the last will only when the connection breaks.
+            await client.publish(self._status, "offline", retain=True, timeout=1)
+            raise
+
+    async def _publish_feed(self, client: aiomqtt.Client, feed: _Feed) -> None:
+        state = feed.channel.state()
+        if feed.online != (online := state.problem is None):
+            await client.publish(feed.availability, "online" if online else "offline", retain=True)
+            feed.online = online
+        joules, seconds, feed.joules, feed.seconds = feed.joules, feed.seconds, 0.0, 0.0
+        if not online or not seconds:
+            return
+        if self._discovery and not feed.announced:
+            await self._announce(client, feed)
+            feed.announced = True
+        await client.publish(f"{feed.prefix}_power", f"{joules / seconds:.2f}")
+        await client.publish(f"{feed.prefix}_energy", f"{feed.channel.rising_energy_j / 3600:.5f}")
+
+    async def _announce(self, client: aiomqtt.Client, feed: _Feed) -> None:
+        info = feed.channel.info()
+        for quantity, (unit, state_class) in _SENSORS.items():
+            unique_id = f"{info.identity}-{quantity}"
+            sensor = {
+                "name": f"{feed.channel.name} {quantity}",
+                "unique_id": unique_id,
+                "state_topic": f"{feed.prefix}_{quantity}",
+                "device_class": quantity,
+                "state_class": state_class,
+                "unit_of_measurement": unit,
+                "availability": [{"topic": self._status}, {"topic": feed.availability}],
+                "availability_mode": "all",
+                "device": {
+                    "identifiers": [info.identity.rpartition("-")[0]],
+                    "name": feed.channel.station.name,
+                    "model": "emonTx V3" if info.kind == "measured" else "Simulated emonTx V3",
+                },
+            }
+            topic = f"homeassistant/sensor/{unique_id}/config"
+            await client.publish(topic, json.dumps(sensor), retain=True)

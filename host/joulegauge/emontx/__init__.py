@@ -1,0 +1,1 @@
+"""The host's side of the emonTx: its wire format, its clock and its history."""

@@ -1,0 +1,58 @@
+"""The settings that an emonTx keeps in EEPROM, and their layout on the wire."""
+
+import os
+import struct
+from dataclasses import astuple, dataclass
+from typing import Self
+
+CHANNELS = 4
+ADC_CLOCK_HZ = 125_000
+SET_CLOCKS = range(68, 209)
+REPORT_HZ = range(1, 61)
+MAX_VOLTS_PER_VOLT = 400.0
+MAX_AMPS_PER_VOLT = 200.0
+MAX_PHASE_DEG = 15.0
+
+_HEAD = struct.Struct("<IHBf")
+_CHANNEL = struct.Struct("<ffHI")
+SETTINGS_BYTES = _HEAD.size + CHANNELS * _CHANNEL.size
+
+
+def new_meter_id() -> int:
+    """What tells one meter from another when their ports change. A blank meter has 0."""
+    return int.from_bytes(os.urandom(4)) | 1
+
+
+@dataclass(frozen=True, slots=True)
+class ChannelSettings:
+    amps_per_volt: float = 0.0  # Negative for a CT that is on backwards.
+    phase_deg: float = 0.0  # How far the CT's signal leads the voltage adapter's.
+    uncertainty_bp: int = 0  # Of the calibration, in hundredths of a percent. 0 when nominal.
+    calibrated_unix_s: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    meter_id: int = 0
+    set_clocks: int = SET_CLOCKS[0]
+    report_hz: int = 10
+    volts_per_volt: float = 0.0
+    channels: tuple[ChannelSettings, ...] = (ChannelSettings(),) * CHANNELS
+
+    @property
+    def configured(self) -> bool:
+        return self.volts_per_volt > 0
+
+    @property
+    def sample_hz(self) -> float:
+        return ADC_CLOCK_HZ / self.set_clocks
+
+    def pack(self) -> bytes:
+        head = _HEAD.pack(self.meter_id, self.set_clocks, self.report_hz, self.volts_per_volt)
+        return head + b"".join(_CHANNEL.pack(*astuple(channel)) for channel in self.channels)
+
+    @classmethod
+    def unpack(cls, data: bytes) -> Self:
+        meter_id, set_clocks, report_hz, volts_per_volt = _HEAD.unpack_from(data)
+        channels = tuple(ChannelSettings(*row) for row in _CHANNEL.iter_unpack(data[_HEAD.size :]))
+        return cls(meter_id, set_clocks, report_hz, volts_per_volt, channels)

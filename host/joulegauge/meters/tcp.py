@@ -1,0 +1,180 @@
+"""The `tcp://` meter: one channel of a daemon, whose clock it finds for itself."""
+
+import dataclasses
+import socket
+import threading
+import time
+from collections import deque
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import msgspec
+
+from joulegauge.addresses import parse_address, show_address
+from joulegauge.daemon import messages
+from joulegauge.errors import MeterError
+from joulegauge.meters.base import Mark, Meter
+from joulegauge.trace import Gap, Trace
+
+_CONNECT_S = 5.0
+_ANSWER_S = 20.0  # The daemon answers, or gives up, sooner than this.
+_MAX_REPLY_BYTES = 1 << 20
+_DRIFT = 1e-4  # Two crystals, at their worst.
+_PINGS = 8
+_RESYNC_S = 5.0
+_decode = msgspec.json.Decoder(messages.Reply).decode
+
+
+class Sync(NamedTuple):
+    """One exchange of times, as in NTP."""
+
+    host_s: float
+    lead_s: float  # The daemon's clock less the host's.
+    error_s: float  # Half of the round trip.
+
+    def error_at_s(self, host_s: float) -> float:
+        return self.error_s + _DRIFT * abs(host_s - self.host_s)
+
+
+def on_host_clock(trace: Trace, start_s: float, end_s: float, first: Sync, last: Sync) -> Trace:
+    """Move a daemon's trace to the host's clock, by the syncs nearest to a window's two ends."""
+    drift = (last.lead_s - first.lead_s) / (end_s - start_s) if last != first else 0.0
+
+    def host_s(daemon_s: float) -> float:
+        return start_s + (daemon_s - first.lead_s - start_s) / (1 + drift)
+
+    return dataclasses.replace(
+        trace,
+        times_s=[host_s(time_s) for time_s in trace.times_s],
+        gaps=[Gap(host_s(gap.start_s), host_s(gap.end_s), gap.reason) for gap in trace.gaps],
+        time_error_s=trace.time_error_s + max(first.error_at_s(start_s), last.error_at_s(end_s)),
+        rate_error=trace.rate_error + abs(drift),
+    )
+
+
+class TcpMeter(Meter):
+    """Says nothing on the network while a window is open. The daemon keeps the history."""
+
+    def __init__(self, host: str, port: int, channel: str) -> None:
+        self._host, self._port, self._channel = host, port, channel
+        self._name = f"tcp://{show_address(host, port)}/{channel}"
+        self._syncs: deque[Sync] = deque(maxlen=4096)
+        self._synced_from_s = float("-inf")
+        self._lock = threading.Lock()
+        try:
+            self._connect()
+        except OSError as error:
+            raise self._unreachable(error) from error
+
+    def trace(self, start: Mark, end: Mark, margin_s: float) -> Trace:
+        with self._lock:
+            try:
+                return self._read(start.host_s, end.host_s, margin_s)
+            except OSError:
+                self._disconnect()
+            try:  # The daemon may have outlived the connection, and then nothing is lost.
+                self._connect()
+                return self._read(start.host_s, end.host_s, margin_s)
+            except OSError as error:
+                self._disconnect()
+                raise self._unreachable(error) from error
+
+    def close(self) -> None:
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        self._replies.close()
+        self._socket.close()
+
+    def _connect(self) -> None:
+        self._socket = socket.create_connection((self._host, self._port), _CONNECT_S)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._replies = self._socket.makefile("rb")
+        try:
+            self._ask(messages.Time())  # Anything but a daemon fails here, and soon.
+            self._socket.settimeout(_ANSWER_S)
+            reply = self._ask(messages.Describe(self._channel))
+            if reply.info is None or reply.time_error_s is None:
+                raise self._not_a_daemon()
+            if not self._syncs:
+                self.info = dataclasses.replace(reply.info, name=self._name)
+                self._identity = reply.info.identity
+            elif reply.info.identity != self._identity:
+                raise MeterError(f"{self._name} is now another meter. Check the daemon's config")
+            self._daemon_error_s = reply.time_error_s
+            self._sync()
+        except BaseException:
+            self._disconnect()
+            raise
+
+    def _sync(self) -> None:
+        best = min((self._ping() for _ in range(_PINGS)), key=lambda sync: sync.error_s)
+        if self._syncs:
+            previous = self._syncs[-1]
+            if abs(best.lead_s - previous.lead_s) > 5 * (
+                previous.error_at_s(best.host_s) + best.error_s
+            ):
+                self._syncs.clear()  # One of the machines rebooted or slept.
+                self._synced_from_s = best.host_s
+        self._syncs.append(best)
+        self.time_error_s = self._daemon_error_s + best.error_s
+
+    def _ping(self) -> Sync:
+        sent_s = time.monotonic()
+        daemon_s = self._ask(messages.Time()).daemon_s
+        half_trip_s = (time.monotonic() - sent_s) / 2
+        if daemon_s is None:
+            raise self._not_a_daemon()
+        return Sync(sent_s + half_trip_s, daemon_s - sent_s - half_trip_s, half_trip_s)
+
+    def _best_sync(self, host_s: float) -> Sync:
+        return min(self._syncs, key=lambda sync: sync.error_at_s(host_s))
+
+    def _read(self, start_s: float, end_s: float, margin_s: float) -> Trace:
+        if end_s - self._syncs[-1].host_s > _RESYNC_S:
+            time.sleep(max(end_s + margin_s - time.monotonic(), 0.0))
+            self._sync()
+        if start_s < self._synced_from_s:
+            raise MeterError(f"{self._name} has a gap in this window: a machine rebooted or slept")
+        last = self._best_sync(end_s)
+        first = self._best_sync(start_s) if end_s - start_s > 60 else last
+        request = messages.Read(
+            self._channel, start_s + first.lead_s - margin_s, end_s + last.lead_s + margin_s
+        )
+        trace = self._ask(request).trace
+        if trace is None or len(trace.times_s) != len(trace.energy_j):
+            raise self._not_a_daemon()
+        self._daemon_error_s = trace.time_error_s
+        self.time_error_s = trace.time_error_s + last.error_at_s(end_s)
+        return on_host_clock(trace, start_s, end_s, first, last)
+
+    def _ask(self, request: messages.Request) -> messages.Reply:
+        try:
+            self._socket.sendall(msgspec.json.encode(request) + b"\n")
+            line = self._replies.readline(_MAX_REPLY_BYTES)
+        except KeyboardInterrupt:
+            self._disconnect()  # The late reply would be taken for the next request's.
+            raise
+        if not line.endswith(b"\n") and len(line) < _MAX_REPLY_BYTES:
+            raise ConnectionError(0, "it closed the connection")
+        try:
+            reply = _decode(line)
+        except (ValueError, msgspec.DecodeError) as error:
+            raise self._not_a_daemon() from error
+        if reply.error is not None:
+            raise MeterError(f"{self._name}: {reply.error}")
+        return reply
+
+    def _not_a_daemon(self) -> MeterError:
+        return MeterError(f"{self._name} is not a joulegauge daemon. Check the host and the port")
+
+    def _unreachable(self, error: OSError) -> MeterError:
+        return MeterError(
+            f"no daemon answers at {self._name} ({error.strerror or error}). On that host, run: "
+            f"joulegauge serve --device PATH --listen {show_address(self._host, self._port)}"
+        )
+
+
+def connect(argument: str) -> Meter:
+    address, _, channel = argument.removeprefix("//").partition("/")
+    return TcpMeter(*parse_address(address, messages.PORT), unquote(channel) or "1")

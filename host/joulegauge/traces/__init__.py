@@ -1,0 +1,1 @@
+"""Recorded traces: writing ours, and reading those of other tools."""
