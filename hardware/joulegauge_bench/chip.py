@@ -83,7 +83,8 @@ class Chip:
 
     def run(self, until_cycle: int) -> tuple[bytes, list[int]]:
         """The bytes that the UART sent, and the cycle at which each one ended."""
-        data, cycles = b"", []
+        data = b""
+        cycles: list[int] = []
         while self.cycle < until_cycle:
             count = self._shim.chip_run(self._chip, ctypes.c_uint64(until_cycle))
             if count < 0:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from joulegauge.emontx.link import Link
-from joulegauge.emontx.settings import CHANNELS, ChannelSettings, Settings, new_meter_id
+from joulegauge.emontx.settings import ADAPTERS, CHANNELS, ChannelSettings, Settings, new_meter_id
 from joulegauge_bench.chip import CPU_HZ, Chip, read_hex
 from joulegauge_bench.loads import Load, Mains
 from joulegauge_firmware.build import build_image
@@ -23,6 +23,10 @@ class Sensor:
     per_volt: float
     gain: float = 1.0  # Negative for a CT that is on backwards.
     phase_deg: float = 0.0  # Positive leads.
+
+
+def nominal_adapter(mains_volts: float) -> float:
+    return ADAPTERS["us" if mains_volts < 160 else "uk"]
 
 
 class VirtualEmonTx:
@@ -45,7 +49,7 @@ class VirtualEmonTx:
         """A channel whose load is None has no CT, and its socket grounds the input."""
         self.loads = [*loads, *[None] * (CHANNELS - len(loads))]
         self.mains = mains or Mains()
-        self.adapter = adapter or Sensor(130.0 if self.mains.volts < 160 else 268.97)
+        self.adapter = adapter or Sensor(nominal_adapter(self.mains.volts))
         self.cts = list(cts)
         self._noise_lsb = noise_lsb
         self._gauss = random.Random(seed).gauss

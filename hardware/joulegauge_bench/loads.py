@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 _PULSE_RAD = math.radians(40)
-_MAX_STEPS = 200_000
+MAX_STEPS = 200_000
 
 
 def _pfc(angle: float) -> float:
@@ -64,8 +64,8 @@ class Load:
         if watts != self._steps[-1][0]:
             self._steps.append((watts, self.drawn_w(time_s), self._demanded_j(time_s)))
             self._times_s.append(time_s)
-        if len(self._steps) > _MAX_STEPS:
-            del self._steps[: _MAX_STEPS // 2], self._times_s[: _MAX_STEPS // 2]
+        if len(self._steps) > MAX_STEPS:
+            del self._steps[: MAX_STEPS // 2], self._times_s[: MAX_STEPS // 2]
 
     def script(self, steps: Iterable[tuple[float, float]]) -> None:
         """Add steps of (seconds, watts)."""

@@ -13,9 +13,9 @@ from joulegauge_bench.rig import Rig
 
 
 async def _serve() -> None:
-    emontx = VirtualEmonTx([Load("pfc", IDLE_W)])
+    emontx = VirtualEmonTx([load := Load("pfc", IDLE_W)])
     emontx.configure()
-    rig = Rig(emontx, follow_cpu=True)
+    rig = Rig(emontx, follow_cpu=[load])
     orphaned = asyncio.Event()
     asyncio.get_running_loop().add_reader(sys.stdin, orphaned.set)
     config = DaemonConfig([MeterConfig(rig.emontx_port.path)], listen="0")

@@ -3,6 +3,7 @@
 import random
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from joulegauge.errors import MissingError
@@ -26,7 +27,7 @@ class Rig:
     """The Watts up? is on the first channel's load."""
 
     def __init__(
-        self, emontx: VirtualEmonTx, *, follow_cpu: bool = False, speed: float = 1.0
+        self, emontx: VirtualEmonTx, *, follow_cpu: Sequence[Load] = (), speed: float = 1.0
     ) -> None:
         self.emontx = emontx
         self.load = emontx.loads[0] or Load(watts=0.0)
@@ -35,7 +36,7 @@ class Rig:
         self.corruption = 0.0  # The share of bytes that the serial line spoils.
         self.lock = threading.Lock()  # Hold it to change anything while `run` is running.
         self._random = random.Random(0)
-        self._follower = CpuFollower() if follow_cpu else None
+        self._cpu, self._following = CpuFollower(), follow_cpu
         self._speed = speed
         self._greeted = False
         self._origin_s = time.monotonic() - emontx.now_s / speed
@@ -47,8 +48,8 @@ class Rig:
     def step(self) -> float:
         """Catch up with real time, and return how long to sleep before doing so again."""
         target_s = self.bench_s(time.monotonic())
-        if self._follower:
-            self.load.step(target_s, self._follower.watts())
+        for load in self._following:
+            load.step(target_s, self._cpu.watts())
         self._take_input()
         data, _ = self.emontx.run_until(min(target_s, self.emontx.now_s + _LONGEST_STEP_S))
         self.emontx_port.send(self._spoil(data))

@@ -132,7 +132,6 @@ class _Shared:
         with self._opening:
             if (name, lag_s) not in self.meters:
                 meter = open_meter(name, lag_s=lag_s)
-                meter.settle()  # So that the first block does not begin in our own start-up.
                 if not self.meters:
                     threading.Thread(target=self._resolve_old, daemon=True).start()
                 self.meters[name, lag_s] = meter

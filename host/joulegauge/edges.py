@@ -97,8 +97,8 @@ def estimate_edge(
     inside = points_beside(trace, edge_s - side * trace.time_error_s, -side, periods, lag_s)
     inside = [point for point in inside if abs(point[0] - edge_s) <= length_s - trace.time_error_s]
     if len(inside) < 2:
-        mean_w = _interpolate(trace, edge_s - side * length_s, lag_s).energy_j - energy_j
-        step_w = -side * mean_w / length_s - outside_w
+        used_j = side * (energy_j - trace.interpolate_j(edge_s - side * length_s))
+        step_w = used_j / length_s - outside_w
         return Edge(energy_j, outside_w, math.hypot(sd_j, _ripple_j(trace, step_w, lag_s)))
 
     from_inside_j, inside_w, _ = _extrapolate(inside, edge_s)

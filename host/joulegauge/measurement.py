@@ -123,8 +123,8 @@ def _surrounding_w(
     power_w = (trace.energy_j[last] - trace.energy_j[first]) / span_s
     if power_w < -0.5 - 5 * noise_w * math.sqrt(trace.period_s / span_s):
         raise MeterError(
-            f"{info.name} reads {power_w:.0f} W, so its CT is on backwards. "
-            "Turn it round, or run: joulegauge calibrate"
+            f"{info.name} reads {power_w:.0f} W, so its sensor is on backwards. "
+            "Turn the CT round, or run: joulegauge calibrate"
         )
     return max(power_w, 0.0)
 

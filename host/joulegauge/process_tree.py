@@ -3,12 +3,15 @@
 import contextlib
 import os
 import resource
+import threading
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 _TICK_S = 1 / os.sysconf("SC_CLK_TCK")
 _PR_SET_CHILD_SUBREAPER = 36
 _ignored: set[int] = set()
+_adopting = threading.Event()
 
 
 def ignore(pid: int) -> None:
@@ -17,15 +20,19 @@ def ignore(pid: int) -> None:
 
 
 def adopt_orphans() -> None:
-    """Keep descendants in this tree when their parents exit first."""
+    """Keep descendants in this tree when their parents exit first.
+
+    Only for a process that starts nothing but the commands it measures.
+    """
     import ctypes
 
+    _adopting.set()
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def reap_orphans() -> None:
-    """Collect adopted descendants that have ended. Only for a process with no other children."""
-    for pid in _children(os.getpid()):
+    """Collect adopted descendants that have ended."""
+    for pid in _children(os.getpid()) if _adopting.is_set() else ():
         with contextlib.suppress(ChildProcessError):
             os.waitpid(pid, os.WNOHANG)
 
@@ -41,9 +48,10 @@ def descendants_cpu_s() -> float:
     return ended_s + sum(_live_cpu_s(pid) for pid in _children(os.getpid()))
 
 
-def descendants(pid: int) -> list[int]:
-    """Every process below one, parents first."""
-    return [found for child in _children(pid) for found in (child, *descendants(child))]
+def descendants(pid: int, sparing: Collection[int] = ()) -> list[int]:
+    """Every process below one, parents first, but for some children and those below them."""
+    children = (child for child in _children(pid) if child not in sparing)
+    return [found for child in children for found in (child, *descendants(child))]
 
 
 def ancestors() -> list[int]:

@@ -13,7 +13,7 @@ import re
 import struct
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from joulegauge import process_tree
@@ -68,7 +68,9 @@ class Ledger:
                     return True
         return False
 
-    def exclusive(self) -> contextlib.AbstractContextManager[None]:
+    def exclusive(
+        self, on_wait: Callable[[], None] | None
+    ) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
     def _records(self) -> Iterator[tuple[Path, int, bytes]]:
@@ -97,7 +99,7 @@ class SensorLedger(Ledger):
         self._turn = threading.RLock()
 
     @contextlib.contextmanager
-    def exclusive(self) -> Iterator[None]:
+    def exclusive(self, on_wait: Callable[[], None] | None) -> Iterator[None]:
         """Wait for the sensor. Below a process that holds it, wait only for that one's children."""
         with self._turn:
             if self._map[0]:
@@ -107,7 +109,12 @@ class SensorLedger(Ledger):
             target = next((holders[pid] for pid in self._ancestors if pid in holders), self._folder)
             descriptor = os.open(target, os.O_RDONLY)
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    if on_wait:
+                        on_wait()
+                    fcntl.flock(descriptor, fcntl.LOCK_EX)
                 self._map[0] = 1
                 yield
             finally:

@@ -1,5 +1,6 @@
 """Cumulative energy against time, and what a meter says about itself."""
 
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -27,6 +28,13 @@ class Trace:
     time_error_s: float = 0.0  # How far the times may be from the host's.
     rate_error: float = 0.0  # How far the meter's seconds, and so its joules, may be off.
     ripple: float = 0.0  # RMS swing of the counter between updates, in periods' worth of energy.
+
+    def interpolate_j(self, time_s: float) -> float:
+        """The counter on a straight line between samples. Biased where power steps."""
+        index = min(max(bisect_right(self.times_s, time_s), 1), len(self.times_s) - 1)
+        t0, t1 = self.times_s[index - 1], self.times_s[index]
+        e0, e1 = self.energy_j[index - 1], self.energy_j[index]
+        return e0 + (e1 - e0) * (time_s - t0) / (t1 - t0)
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,12 +38,11 @@ def destination(value: str) -> str:
     return value
 
 
-meter_option = click.option(
-    "--meter",
-    metavar="METER",
-    help="tcp://HOST:PORT/CHANNEL, emontx:DEVICE[,CHANNEL], wattsup:DEVICE, rapl, nvml[:N], "
-    "model or virtual.",
+METER_HELP = (
+    "tcp://HOST:PORT/CHANNEL, emontx:DEVICE[,CHANNEL], wattsup:DEVICE, rapl, nvml[:N], "
+    "model or virtual."
 )
+meter_option = click.option("--meter", metavar="METER", help=METER_HELP)
 json_option = click.option(
     "--json",
     "json_path",

@@ -16,7 +16,6 @@ _FLUSH_S = 2.0
 _FILES = 10  # For each channel. The oldest tenth goes at a time.
 _CLOCK_STEP_S = 0.25
 _MAX_WAITING_ROWS = 10_000
-_PATTERN = "trace-" + "[0-9]" * 8 + ".csv"
 log = logging.getLogger("joulegauge")
 
 
@@ -65,7 +64,7 @@ class _Track:
             raise
 
     def _next_file(self) -> Path:
-        sizes = {path: path.stat().st_size for path in sorted(self._folder.glob(_PATTERN))}
+        sizes = {path: path.stat().st_size for path in sorted(self._folder.glob(recording.FILES))}
         number = max((int(path.stem[6:]) for path in sizes), default=0) + 1
         room = self._max_bytes * (1 - 1 / _FILES)
         for path, size in reversed(sizes.items()):

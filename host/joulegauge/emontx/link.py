@@ -38,6 +38,12 @@ class Link:
             pass
         return message
 
+    def skip_backlog(self) -> None:
+        """Drop the reports that piled up while nobody was reading."""
+        while self._line.read():
+            pass
+        self._messages.clear()
+
     def read_settings(self) -> wire.SettingsReply:
         return self._ask(wire.GET_SETTINGS, set(wire.Status))
 

@@ -84,6 +84,8 @@ class Session:
         if not self.ready or self.history.last is None:
             return f"{self.device} has only just started, or its line is too noisy. Try again"
         report = self.history.last.report
+        if self.reply and not self.reply.settings.channels[index].amps_per_volt:
+            return faults.explain(wire.Fault.NOT_CONFIGURED, index)
         if report.power_w(index) < min(-0.3 * report.volts * report.amps[index], -1.0):
             return faults.reversed_ct(index, report.power_w(index))
         return faults.explain(report.faults, index)

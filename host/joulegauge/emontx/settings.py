@@ -13,6 +13,13 @@ MAX_VOLTS_PER_VOLT = 400.0
 MAX_AMPS_PER_VOLT = 200.0
 MAX_PHASE_DEG = 15.0
 
+# Nominal scales, from the emonTx's documentation and the sensors' labels. Volts are the ADC's.
+ADAPTERS = {"us": 130.0, "uk": 268.97, "eu": 260.0}
+CTS = {
+    "act-0750": (5.0,) * CHANNELS,  # The 5 A, 1 V option, with the burden resistors removed.
+    "sct-013-000": (90.9, 90.9, 90.9, 16.67),  # Into the burdens of 22 and 120 ohms.
+}
+
 _HEAD = struct.Struct("<IHBf")
 _CHANNEL = struct.Struct("<ffHI")
 SETTINGS_BYTES = _HEAD.size + CHANNELS * _CHANNEL.size

@@ -5,6 +5,7 @@ import dataclasses
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 from joulegauge import sharing
@@ -83,19 +84,21 @@ class Meter(ABC):
     def settle(self, quiet_since_s: float | None = None) -> None:
         """Idle long enough for the meter to see the level before a window."""
         quiet_s = 0.0 if quiet_since_s is None else time.monotonic() - quiet_since_s
-        if (wait_s := self.margin_s - quiet_s) > 0:
-            time.sleep(wait_s)
+        if self.margin_s:  # The update that straddles the margin's end must be idle too.
+            time.sleep(max(self.margin_s + self.info.period_s - quiet_s, 0.0))
 
     def measure(self, window: Window, *, quiet: bool = False) -> Measurement:
-        """The energy of a closed window. Say `quiet` after `settle`, if this follows at once."""
+        """The energy of a closed window. Say `quiet` if the machine idled on both sides of it."""
         trace = self.trace(window.start, window.end, self.margin_s)
         start_s, end_s = window.start.host_s, window.end.host_s
         found = measure_window(trace, start_s, end_s, self.info, quiet=quiet)
         return dataclasses.replace(found, shared=True) if window.was_shared() else found
 
-    def exclusive(self) -> contextlib.AbstractContextManager[None]:
+    def exclusive(
+        self, on_wait: Callable[[], None] | None = None
+    ) -> contextlib.AbstractContextManager[None]:
         """Keep other processes' repeated runs and evaluations off a whole-machine meter."""
-        return sharing.ledger(self.info.identity).exclusive()
+        return sharing.ledger(self.info.identity).exclusive(on_wait)
 
     def __enter__(self) -> Self:
         return self

@@ -1,10 +1,18 @@
 """The `model` meter: an estimate from what a process tree did."""
 
+import os
 import time
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from joulegauge import process_tree
+from joulegauge.errors import InputError
 from joulegauge.meters.base import Mark, Meter
+from joulegauge.storage import state_folder
 from joulegauge.trace import MeterInfo, Trace
+
+if TYPE_CHECKING:
+    from joulegauge.power_model import PowerModel
 
 ASSUMED_CORE_W = 10.0
 ASSUMED_RANGE_W = (2.0, 30.0)  # From a laptop's efficiency core to a desktop's at full boost.
@@ -38,5 +46,47 @@ class CpuTimeMeter(Meter):
         return Trace((start.host_s, end.host_s), (0.0, joules), self.info.period_s)
 
 
+class FittedMeter(CpuTimeMeter):
+    """Applies the model that `joulegauge fit-model` stored for this machine."""
+
+    def __init__(self, model: "PowerModel") -> None:
+        from joulegauge.counters import Counters
+
+        self._model = model
+        self._counters = Counters(model.events)
+        self.info = MeterInfo(
+            name="model",
+            kind="estimated",
+            covers="process",
+            period_s=1e-6,
+            note=f"A model of {model.source}, off by {model.error_percent:.1f}% on average",
+            details={"coefficients": model.coefficients},
+        )
+
+    def mark(self, own: bool = False) -> Mark:
+        return super().mark(own)._replace(counts=self._counters.read())
+
+    def trace(self, start: Mark, end: Mark, margin_s: float) -> Trace:
+        seconds = end.host_s - start.host_s
+        counts = [after - before for before, after in zip(start.counts, end.counts, strict=True)]
+        power_w = self._model.power_w(seconds, end.cpu_s - start.cpu_s, counts)
+        times_s, doubt = (start.host_s, end.host_s), self._model.worst_error_percent / 100
+        return Trace(times_s, (0.0, power_w * seconds), self.info.period_s, rate_error=doubt)
+
+    def close(self) -> None:
+        self._counters.close()
+
+
+def model_path() -> Path:
+    """Machines that share a home folder each have their own."""
+    return state_folder() / "models" / f"{os.uname().nodename}.json"
+
+
 def connect(argument: str) -> Meter:
-    return CpuTimeMeter()
+    if argument not in ("", "unfitted"):
+        raise InputError("write model, or model:unfitted to set this machine's fit aside")
+    if argument or not model_path().exists():
+        return CpuTimeMeter()
+    from joulegauge.power_model import load_model
+
+    return FittedMeter(load_model(model_path()))

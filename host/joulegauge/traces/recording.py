@@ -7,6 +7,7 @@ from joulegauge.trace import MeterInfo
 
 MAGIC = "# joulegauge trace "
 FORMAT = 1
+FILES = "trace-" + "[0-9]" * 8 + ".csv"  # In a channel's folder.
 COLUMNS = "time_s,energy_j,gap"
 
 

@@ -1,0 +1,49 @@
+"""`joulegauge flash`."""
+
+import click
+
+from joulegauge.cli.options import destination, emit, emit_json, json_option
+
+
+@click.command()
+@click.option("--device", metavar="PATH", help="The meter's port.  [default: the only one]")
+@click.option("--build-only", metavar="OUT.hex", type=destination, help="Write the image instead.")
+@click.option(
+    "--environment",
+    type=click.Choice(["system", "official"]),
+    default="system",
+    show_default=True,
+    help="The system's AVR compiler, or one that PlatformIO downloads.",
+)
+@json_option
+def flash(
+    device: str | None, build_only: str | None, environment: str, json_path: str | None
+) -> None:
+    """Build the firmware and put it on an emonTx. Its calibration is kept."""
+    from joulegauge.serial_port import check_free
+    from joulegauge_firmware import upload
+    from joulegauge_firmware.build import build_image
+
+    if build_only:
+        emit(build_only, build_image(environment).read_text())
+        click.echo(f"Wrote {build_only}", err=True)
+        emit_json(json_path, {"image": build_only})
+        return
+    device = device or upload.find_port()
+    check_free(device)
+    click.echo("Building the firmware", err=True)
+    build_image(environment)
+    click.echo(f"Uploading to {device}", err=True)
+    if upload.needs_manual_reset(device):
+        click.echo(upload.MANUAL_RESET, err=True)
+    reply = upload.upload(device, environment)
+    settings = reply.settings
+    click.echo(f"Firmware {reply.firmware_version} answers on {device}", err=True)
+    next_step = f"Next: joulegauge configure --device {device} --adapter us --ct act-0750"
+    click.echo("Its settings are as they were" if settings.configured else next_step, err=True)
+    found = {
+        "device": device,
+        "firmware": reply.firmware_version,
+        "configured": settings.configured,
+    }
+    emit_json(json_path, found)

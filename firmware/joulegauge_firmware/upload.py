@@ -1,0 +1,53 @@
+"""Uploads the firmware through the emonTx's bootloader, which leaves the EEPROM alone."""
+
+import os
+import re
+from pathlib import Path
+
+from joulegauge.emontx.link import Link
+from joulegauge.emontx.wire import SettingsReply
+from joulegauge.errors import InputError, JoulegaugeError, MeterError
+from joulegauge.requirements import need_tool
+from joulegauge.serial_port import check_free, usb_ports
+from joulegauge.storage import locked_folder
+from joulegauge_firmware.build import build_image, run_platformio
+
+MANUAL_RESET = (
+    "A Raspberry Pi's UART cannot reset the board. Press and release the emonTx's reset button "
+    "every two seconds until the upload starts"
+)
+
+
+def find_port() -> str:
+    """The only USB serial adapter, or else a Raspberry Pi's UART."""
+    ports = usb_ports() or ["/dev/serial0"] * Path("/dev/serial0").exists()
+    if len(ports) == 1:
+        return ports[0]
+    found = f"There are {', '.join(ports)}" if ports else "No USB serial adapter is plugged in"
+    raise InputError(f"name the emonTx's port with --device. {found}")
+
+
+def needs_manual_reset(device: str) -> bool:
+    return re.fullmatch(r"/dev/tty(AMA|S)\d+", os.path.realpath(device)) is not None
+
+
+def upload(device: str, environment: str = "system") -> SettingsReply:
+    """Flash a meter, and return the new firmware's answer."""
+    check_free(device)
+    port = os.path.realpath(device)
+    if not re.fullmatch(r"[\w/.-]+", port, re.ASCII):  # PlatformIO puts it in a shell command.
+        raise InputError(f"{port!r} is not a serial port's name")
+    if environment == "system":
+        need_tool("avrdude", "avrdude")
+    with locked_folder(build_image(environment).parent) as folder:
+        try:
+            run_platformio(folder, environment, "-t", "upload", "--upload-port", port)
+        except JoulegaugeError as error:
+            said = [line for line in str(error).splitlines() if "avrdude" in line][-3:]
+            raise MeterError(
+                f"the upload to {device} failed. Check the cable, and that the adapter's DTR pin "
+                "reaches RST, or press the reset button as it starts.\n"
+                + ("\n".join(said) or str(error))
+            ) from error
+    with Link(device) as link:
+        return link.read_settings()

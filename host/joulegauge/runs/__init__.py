@@ -1,0 +1,1 @@
+"""Running commands under meters: once, repeatedly, or against each other."""
