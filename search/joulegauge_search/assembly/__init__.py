@@ -1,0 +1,1 @@
+"""A program as assembly: capturing, reading, analysing and editing it."""
