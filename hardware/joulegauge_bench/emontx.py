@@ -30,7 +30,7 @@ def nominal_adapter(mains_volts: float) -> float:
 
 
 class VirtualEmonTx:
-    """The board and what it is wired to. It is also a serial line on which time passes by reading."""
+    """The board and what it is wired to. Also a serial line, on which reading passes time."""
 
     device = "the bench"
 

@@ -14,6 +14,8 @@ from itertools import pairwise
 from joulegauge.trace import Trace
 
 BEFORE, AFTER = -1, 1
+_LEVEL_PERIODS = 3  # Their median ignores one that is disturbed.
+_BOUNDED_RMS = 0.6  # A sine's is 0.71, but without a normal error's tails.
 Point = tuple[float, float]  # Seconds and joules.
 
 
@@ -27,8 +29,8 @@ class Edge:
 
 
 def level_periods(period_s: float) -> int:
-    """How many updates give the level beside a window. Slow meters are steadier, and cost more."""
-    return 3 if period_s < 0.05 else 2
+    """How many updates to wait for beside a window. Slow meters are steadier, and cost more."""
+    return _LEVEL_PERIODS if period_s < 0.05 else 2
 
 
 def median(values: list[float]) -> float:
@@ -80,31 +82,35 @@ def points_beside(
 
 
 def estimate_edge(
-    trace: Trace, edge_s: float, side: int, length_s: float, lag_s: float, tail_s: float | None
+    trace: Trace, edge_s: float, side: int, length_s: float, lag_s: float, idle_s: float | None
 ) -> Edge:
     """The counter at the start (`BEFORE`) or the end (`AFTER`) of a window.
 
-    `tail_s` is None unless the machine was idle on this side. Then whatever power the meter
-    shows for that much longer belongs to the window.
+    `idle_s` is None unless the machine was idle on this side. If it is long, the level is read
+    across its later part, where an error in the lag hardly shows.
     """
-    guard_s = trace.time_error_s + (tail_s or 0.0)
-    periods = level_periods(trace.period_s)
-    outside = points_beside(trace, edge_s + side * guard_s, side, periods, lag_s)
+    stride = max(int((idle_s or 0.0) / trace.period_s / (_LEVEL_PERIODS + 1)), 1)
+    skip_s = max((idle_s or 0.0) - (_LEVEL_PERIODS * stride + 1) * trace.period_s, 0.0)
+    from_s = edge_s + side * (trace.time_error_s + skip_s)
+    outside = points_beside(trace, from_s, side, _LEVEL_PERIODS * stride + (stride > 1), lag_s)[
+        ::stride
+    ]
     if len(outside) < 2:
         return _interpolate(trace, edge_s, lag_s)
     energy_j, outside_w, sd_j = _extrapolate(outside, edge_s)
 
-    inside = points_beside(trace, edge_s - side * trace.time_error_s, -side, periods, lag_s)
+    inside = points_beside(trace, edge_s - side * trace.time_error_s, -side, _LEVEL_PERIODS, lag_s)
     inside = [point for point in inside if abs(point[0] - edge_s) <= length_s - trace.time_error_s]
     if len(inside) < 2:
         used_j = side * (energy_j - trace.interpolate_j(edge_s - side * length_s))
-        step_w = used_j / length_s - outside_w
-        return Edge(energy_j, outside_w, math.hypot(sd_j, _ripple_j(trace, step_w, lag_s)))
-
-    from_inside_j, inside_w, _ = _extrapolate(inside, edge_s)
+        from_inside_j, inside_w = energy_j, used_j / length_s
+    else:
+        from_inside_j, inside_w, _ = _extrapolate(inside, edge_s)
     step_w = inside_w - outside_w
-    ripple_j = _ripple_j(trace, step_w, lag_s)
-    if tail_s is None:
+    early_s, ripple_s = _ripple_s(trace, edge_s, lag_s)
+    energy_j += step_w * early_s
+    ripple_j = abs(step_w) * ripple_s
+    if idle_s is None and len(inside) >= 2:
         # Nobody vouches that power stepped at the edge itself. What the two sides disagree on,
         # beyond the clocks' share, was used by a neighbour or is simply unknown.
         surplus_j = side * (energy_j - from_inside_j)
@@ -125,10 +131,22 @@ def _extrapolate(points: list[Point], edge_s: float) -> tuple[float, float, floa
     return nearest_j + level_w * reach_s, level_w, spread(levels_w) * abs(reach_s)
 
 
-def _ripple_j(trace: Trace, step_w: float, lag_s: float) -> float:
-    """Mains power pulses, so what a step draws depends on where in the half cycle it falls."""
-    smoothing = math.hypot(1.0, 2 * math.pi * lag_s / trace.period_s)
-    return abs(step_w) * trace.period_s * trace.ripple / smoothing
+def _ripple_s(trace: Trace, edge_s: float, lag_s: float) -> tuple[float, float]:
+    """How much earlier than its time a step seems to come, and the standard error of that.
+
+    Mains power goes as sin², so a step draws more or less in the rest of its half cycle than an
+    even flow would. The correction fades as the step's phase gets less sure, or a lag smooths it.
+    """
+    if not trace.half_cycle_s:
+        return 0.0, 0.0
+    radian_s = trace.half_cycle_s / math.tau
+    crossing_s = trace.times_s[max(bisect_right(trace.times_s, edge_s) - 1, 0)]
+    sureness = math.exp(-((trace.time_error_s / radian_s) ** 2) / 6)  # For an even spread.
+    passed = 1 / math.hypot(1.0, lag_s / radian_s)
+    early_s = radian_s * math.sin((edge_s - crossing_s) / radian_s) * sureness * passed**2
+    # A poor power factor means pulses sharper than sin², which the correction does not follow.
+    left = math.hypot(math.sqrt(1 - (sureness * passed) ** 2), 2 * (1 / trace.power_factor - 1))
+    return early_s, radian_s * passed * left * _BOUNDED_RMS
 
 
 def _interpolate(trace: Trace, edge_s: float, lag_s: float) -> Edge:

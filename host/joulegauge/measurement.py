@@ -11,8 +11,8 @@ from joulegauge.units import show
 
 Z95 = 1.96
 UNKNOWN_LAG_MARGIN_S = 0.15
-_UNKNOWN_LAG_TAIL_S = 0.115  # Leaves room in the margin for reading the level.
-_CANDIDATE_LAGS_S = tuple(step * 0.005 for step in range(13))
+_BRIEF_TAIL_S = 0.07  # Where the machine may soon be busy again.
+_CANDIDATE_LAGS_S = tuple(step * 0.0025 for step in range(25))
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,10 +70,15 @@ def measure_window(
     if length_s <= 0:
         return Measurement(0.0, 0.0, 0.0, 0.0, info)
 
-    noise_w = _noise_w(trace, start_s, end_s)
-    lags_s = _plausible_lags_s(trace, end_s, noise_w) if info.lag_s is None else [info.lag_s]
-    lead_s = 0.0 if quiet else None
-    tail_s = _UNKNOWN_LAG_TAIL_S if quiet and info.lag_s is None else lead_s
+    some_lags_s = _CANDIDATE_LAGS_S[::4] if info.lag_s is None else [info.lag_s]
+    noise_w = min(_noise_w(trace, start_s, end_s, lag_s) for lag_s in some_lags_s)
+    lead_s = tail_s = 0.0 if quiet else None
+    if info.lag_s is None:
+        tail_s = UNKNOWN_LAG_MARGIN_S if quiet else None
+        least_s, most_s = _plausible_lags_s(trace, end_s, tail_s or _BRIEF_TAIL_S, noise_w)
+        lags_s = [least_s, least_s and (least_s + most_s) / 2, most_s]
+    else:
+        lags_s = [info.lag_s]
     estimates = [
         (
             edges.estimate_edge(trace, start_s, edges.BEFORE, length_s, lag_s, lead_s),
@@ -85,9 +90,10 @@ def measure_window(
     joules = last.energy_j - first.energy_j
     lag_doubt_j = max(abs(end.energy_j - start.energy_j - joules) for start, end in estimates)
 
-    counted_j = noise_w * math.sqrt(length_s * trace.period_s)
+    counted_j = noise_w * math.sqrt(length_s * trace.period_s + 2 * lags_s[-1] ** 2)
     shifted_j = abs(last.outside_w - first.outside_w) * trace.time_error_s
-    noise_j = math.hypot(Z95 * math.hypot(first.sd_j, last.sd_j, counted_j), shifted_j)
+    edges_j = max(math.hypot(start.sd_j, end.sd_j) for start, end in estimates)
+    noise_j = math.hypot(Z95 * math.hypot(edges_j, counted_j), shifted_j)
     bias_j = math.hypot(lag_doubt_j, joules * trace.rate_error)
     if joules <= 0:
         # The window is too short to tell from its surroundings, so it gets its share of them.
@@ -129,31 +135,37 @@ def _surrounding_w(
     return max(power_w, 0.0)
 
 
-def _noise_w(trace: Trace, start_s: float, end_s: float) -> float:
+def _noise_w(trace: Trace, start_s: float, end_s: float, lag_s: float) -> float:
     """The scatter of single updates near the window's ends, unmoved by the steps among them."""
-    first, last = bisect_left(trace.times_s, start_s), bisect_left(trace.times_s, end_s)
     changes_w = []
-    for low, high in ((first - 4, min(first + 24, last + 4)), (max(last - 24, first), last + 4)):
-        indices = range(max(low, 0), min(high, len(trace.times_s)))
-        levels_w = edges.slopes_w([(trace.times_s[i], trace.energy_j[i]) for i in indices])
-        # Second differences ignore a lagging supply's ramp, and a stride of two ignores the
-        # alternation of mains half cycles, which cancels in the counter.
-        triples = zip(levels_w, levels_w[2:], levels_w[4:], strict=False)
-        changes_w += [abs(a - 2 * b + c) for a, b, c in triples]
+    for edge_s in (start_s, end_s):
+        first_s = trace.times_s[max(bisect_left(trace.times_s, edge_s) - 16, 0)]
+        levels_w = edges.slopes_w(edges.points_beside(trace, first_s, edges.AFTER, 32, lag_s))
+        # A stride of two ignores the alternation of half cycles, which cancels in the counter.
+        changes_w += [abs(a - b) for a, b in zip(levels_w, levels_w[2:], strict=False)]
     if not changes_w:
         return 0.0
     lower_quartile_w = sorted(changes_w)[len(changes_w) // 4]
-    return lower_quartile_w / (0.3186 * math.sqrt(6))  # The half-normal's lower quartile.
+    steady_w = [change_w for change_w in changes_w if change_w <= 8 * lower_quartile_w]
+    lift = edges.lookahead_s(lag_s, trace.period_s) / trace.period_s
+    return math.sqrt(sum(w * w for w in steady_w) / len(steady_w) / 2) / math.hypot(1 + lift, lift)
 
 
-def _plausible_lags_s(trace: Trace, end_s: float, noise_w: float) -> list[float]:
-    """The lags under which power is steady after the window. If it never is, any might be."""
-    roughness_w = {}
+def _plausible_lags_s(
+    trace: Trace, end_s: float, tail_s: float, noise_w: float
+) -> tuple[float, float]:
+    """The range of lags under which power is steady after a window, or all if it never is."""
+    periods = max(int(tail_s / trace.period_s) - 1, 4)
+    misfits = {}
     for lag_s in _CANDIDATE_LAGS_S:
-        points = edges.points_beside(trace, end_s + trace.time_error_s, edges.AFTER, 8, lag_s)
-        lift = edges.lookahead_s(lag_s, trace.period_s) / trace.period_s
-        roughness_w[lag_s] = edges.spread(edges.slopes_w(points)) / math.hypot(1 + lift, lift)
-    best_w = min(roughness_w.values())
+        points = edges.points_beside(trace, end_s + trace.time_error_s, edges.AFTER, periods, lag_s)
+        if len(points) >= 4:
+            (t0, e0), (t1, e1) = points[0], points[-1]
+            bends_j = [e - (e1 - e0) * (t - t0) / (t1 - t0) for t, e in points]
+            noise_s = math.hypot(lag_s, trace.period_s * math.sqrt(periods / 8))
+            misfits[lag_s] = edges.spread(bends_j) / noise_s
+    best_w = min(misfits.values(), default=math.inf)
     if best_w > 4 * noise_w:
-        return list(_CANDIDATE_LAGS_S)
-    return [lag_s for lag_s, rough_w in roughness_w.items() if rough_w <= best_w + 2 * noise_w]
+        return _CANDIDATE_LAGS_S[0], _CANDIDATE_LAGS_S[-1]
+    lags_s = [lag_s for lag_s, misfit_w in misfits.items() if misfit_w <= best_w + noise_w]
+    return lags_s[0], lags_s[-1]

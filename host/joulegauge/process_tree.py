@@ -48,6 +48,11 @@ def descendants_cpu_s() -> float:
     return ended_s + sum(_live_cpu_s(pid) for pid in _children(os.getpid()))
 
 
+def own_cpu_s(pid: int) -> float:
+    """The CPU time of any process's threads, to the nanosecond."""
+    return time.clock_gettime((~pid << 3) | 2)  # What clock_getcpuclockid(3) returns.
+
+
 def descendants(pid: int, sparing: Collection[int] = ()) -> list[int]:
     """Every process below one, parents first, but for some children and those below them."""
     children = (child for child in _children(pid) if child not in sparing)
@@ -79,7 +84,7 @@ def _children(pid: int) -> list[int]:
 
 def _live_cpu_s(pid: int) -> float:
     try:
-        own_s = time.clock_gettime((~pid << 3) | 2)  # What clock_getcpuclockid(3) returns.
+        own_s = own_cpu_s(pid)
         ended_s = sum(map(int, _stat(pid)[13:15])) * _TICK_S
     except OSError:
         return 0.0

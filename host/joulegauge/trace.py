@@ -27,7 +27,8 @@ class Trace:
     gaps: Sequence[Gap] = ()
     time_error_s: float = 0.0  # How far the times may be from the host's.
     rate_error: float = 0.0  # How far the meter's seconds, and so its joules, may be off.
-    ripple: float = 0.0  # RMS swing of the counter between updates, in periods' worth of energy.
+    half_cycle_s: float = 0.0  # Of the mains, if the samples fall on its zero crossings.
+    power_factor: float = 1.0
 
     def interpolate_j(self, time_s: float) -> float:
         """The counter on a straight line between samples. Biased where power steps."""

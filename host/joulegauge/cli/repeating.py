@@ -47,16 +47,16 @@ def series_options(command: F) -> F:
                help="Unmeasured runs first."),
         *(option(short, f"--{name}", metavar="CMD", multiple=True, help=f"A shell command, {when}.")
           for name, (short, when) in _HOOKS.items()),
-        option("--idle", metavar="TIME", type=duration, help="Measure idle power for this long first."),
+        option("--idle", metavar="TIME", type=duration, help="First measure idle power this long."),
         option("--timeout", metavar="TIME", type=duration, help="Stop a run after this long."),
         option("--cpu", metavar="CPUS", type=_cpus, help="Pin the command, like 3 or 0,2-3."),
         option("--input", "input_path", type=click.Path(exists=True, dir_okay=False),
                help="Each run's standard input."),
         option("-i", "--ignore-failure", is_flag=True, help="Keep runs that exit with an error."),
-        option("-n", "--command-name", metavar="NAME", multiple=True, help="A name for the results."),
+        option("-n", "--command-name", metavar="NAME", multiple=True, help="The results' name."),
         option("-P", "--parameter-scan", nargs=3, metavar="VAR MIN MAX",
                help="Replace {VAR} with each number."),
-        option("-D", "--parameter-step-size", metavar="DELTA", default="1", help="The scan's step."),
+        option("-D", "--parameter-step-size", metavar="DELTA", default="1", help="For a scan."),
         option("-L", "--parameter-list", nargs=2, metavar="VAR A,B", multiple=True,
                help="Replace {VAR} with each value."),
     ]  # fmt: skip
@@ -79,7 +79,7 @@ def make_commands(
         if len(given) not in (1, len(lines)):
             raise click.UsageError(f"give --{hook} once, or once for each command")
         hooks[hook] = given * (len(lines) // len(given))
-    commands = []
+    commands: list[Command] = []
     for index, (line, argv) in enumerate(lines):
         name = names[index] if index < len(names) else line
         if name in (command.name for command in commands):

@@ -88,6 +88,6 @@ async def _bind(start: Callable[[str, int], Awaitable[T]], address: str, default
         return await start(*parse_address(address, default_port))
     except OSError as error:
         raise InputError(
-            f"cannot listen on {address}: {error.strerror}. Stop the other daemon, if there is one, "
+            f"cannot listen on {address}: {error.strerror}. Stop any other daemon, "
             "or choose another address"
         ) from error

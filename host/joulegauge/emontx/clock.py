@@ -10,7 +10,7 @@ from itertools import pairwise
 
 _RESONATOR_ERROR = 0.005
 _MAX_SKEW = 0.02
-_HIDDEN_DELAY_S = 0.002  # The least delay, such as USB polling, which no fit can see.
+_HIDDEN_DELAY_S = 0.001  # No fit can see the least delay, as in USB. It is this, give or take this.
 _JUMP_S = 0.1
 _SPACING_S = 0.09
 _ARRIVALS = 600
@@ -50,7 +50,7 @@ class MeterClock:
         if (
             self._fit is None
             or meter_s >= self._refit_meter_s
-            or host_s < self._fit.host_s(meter_s)
+            or host_s < self._fit.host_s(meter_s) + _HIDDEN_DELAY_S
         ):
             self._fit = _fit_below(list(self._leads_s))
             self._refit_meter_s = meter_s + min(self.span_s / 20, 2.0)
@@ -91,4 +91,4 @@ def _fit_below(points: list[tuple[float, float]]) -> ClockFit:
     if plausible:
         rate_error = min((2 * floor_error_s + 1e-4) / span_s, _RESONATOR_ERROR + abs(skew))
     time_error_s = _HIDDEN_DELAY_S + floor_error_s + rate_error * span_s / 2
-    return ClockFit(heights_s[0], 1 + skew, time_error_s, rate_error)
+    return ClockFit(heights_s[0] - _HIDDEN_DELAY_S, 1 + skew, time_error_s, rate_error)

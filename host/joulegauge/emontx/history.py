@@ -14,7 +14,6 @@ from joulegauge.trace import Trace
 _WRAP = 2**32
 _RECENT_S = 10.0  # Rows stay on the meter's clock this long, while its fit keeps improving.
 _CLOCK_READY_S = 1.0
-_SINE_RIPPLE = 0.1125  # 1 / (2π√2): the RMS of the integral of cos(2ωt), in half cycles.
 _TIME = itemgetter(0)
 
 
@@ -122,7 +121,6 @@ class History:
         report = self.last.report
         apparent_va = report.volts * report.amps[index]
         power_factor = abs(report.power_w(index)) / apparent_va if apparent_va > 0 else 1.0
-        half_cycle_s = 0.5 / report.mains_hz if report.mains_hz > 0 else self.period_s
         return Trace(
             thinned(times_s),
             thinned(energy_j),
@@ -130,7 +128,8 @@ class History:
             self._gaps[index].between(min(from_s, times_s[0]), max(to_s, times_s[-1])),
             fit.time_error_s,
             fit.rate_error,
-            _SINE_RIPPLE / max(power_factor, 0.4) * half_cycle_s / self.period_s,
+            0.5 / report.mains_hz if report.mains_hz > 0 else 0.0,
+            min(max(power_factor, 0.4), 1.0),
         )
 
     def _follow(self, report: Report, sent_host_s: float) -> bool:

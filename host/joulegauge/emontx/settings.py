@@ -5,6 +5,8 @@ import struct
 from dataclasses import astuple, dataclass
 from typing import Self
 
+from joulegauge.errors import InputError
+
 CHANNELS = 4
 ADC_CLOCK_HZ = 125_000
 SET_CLOCKS = range(68, 209)
@@ -53,6 +55,19 @@ class Settings:
     @property
     def sample_hz(self) -> float:
         return ADC_CLOCK_HZ / self.set_clocks
+
+    def check(self) -> None:
+        """Raise unless the firmware would accept these settings."""
+        fine = [self.set_clocks in SET_CLOCKS, self.report_hz in REPORT_HZ]
+        fine += [len(self.channels) == CHANNELS, 0 <= self.volts_per_volt <= MAX_VOLTS_PER_VOLT]
+        fine += [abs(channel.amps_per_volt) <= MAX_AMPS_PER_VOLT for channel in self.channels]
+        fine += [abs(channel.phase_deg) <= MAX_PHASE_DEG for channel in self.channels]
+        try:
+            self.pack()
+        except (struct.error, OverflowError):
+            fine.append(False)
+        if not all(fine):
+            raise InputError("these settings are out of the meter's range, and it is unchanged")
 
     def pack(self) -> bytes:
         head = _HEAD.pack(self.meter_id, self.set_clocks, self.report_hz, self.volts_per_volt)

@@ -103,7 +103,7 @@ def _spawn(argv: Sequence[str], conditions: Conditions, mask: set[int]) -> int:
     try:
         return os.posix_spawnp(
             argv[0],
-            argv,
+            list(argv),
             os.environ,
             file_actions=actions,
             setsigmask=mask,

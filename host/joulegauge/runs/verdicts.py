@@ -16,8 +16,10 @@ def compare_with_first(results: Sequence[Result], plan: Plan) -> list[Comparison
     for result in results[1:]:
         found = statistics.compare_samples(_joules(baseline), _joules(result), ALPHA / tests)
         names = (result.command, baseline.command, info.name, quantity)
-        verdict = (found.ratio, found.low, found.high, min(found.p * tests, 1.0), found.different)
-        comparisons.append(Comparison(*names, *verdict))
+        p = min(found.p * tests, 1.0)
+        comparisons.append(
+            Comparison(*names, found.ratio, found.low, found.high, p, found.different)
+        )
     return comparisons
 
 

@@ -1,0 +1,46 @@
+"""Copies of a meter's settings in files."""
+
+import time
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from joulegauge.emontx.link import Link
+from joulegauge.emontx.settings import Settings
+from joulegauge.errors import InputError
+from joulegauge.storage import state_folder, write_atomic
+
+
+class _Backup(msgspec.Struct):
+    format: Literal[1]
+    settings: Settings
+
+
+def save_backup(path: Path, settings: Settings) -> None:
+    write_atomic(path, msgspec.json.format(msgspec.json.encode(_Backup(1, settings))) + b"\n")
+
+
+def load_backup(path: Path) -> Settings:
+    try:
+        settings = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_Backup).settings
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, msgspec.DecodeError) as error:
+        raise InputError(f"{path} is not a backup of a meter's settings: {error}") from error
+    settings.check()
+    return settings
+
+
+def replace_settings(link: Link, old: Settings, new: Settings) -> Path | None:
+    """Store new settings and read them back. If the old held a calibration, keep it in a file."""
+    new.check()
+    kept = None
+    if any(channel.uncertainty_bp for channel in old.channels):
+        stamp = time.strftime("%Y%m%d-%H%M%S")
+        kept = state_folder() / "backups" / f"{old.meter_id:08x}-{stamp}.json"
+        while kept.exists():
+            kept = kept.with_stem(f"{kept.stem}+")
+        save_backup(kept, old)
+    link.store(new)
+    return kept

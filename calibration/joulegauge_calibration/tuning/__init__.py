@@ -1,0 +1,1 @@
+"""Making a machine quiet enough to measure, and putting it back."""

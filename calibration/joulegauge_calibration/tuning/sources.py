@@ -1,0 +1,94 @@
+"""What makes a machine's power vary."""
+
+import os
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from joulegauge.powercap import sysfs
+from joulegauge.process_tree import own_cpu_s
+
+_BUSY_CORES = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    name: str
+    state: str
+    noisy: bool = False
+    advice: str = ""
+    writes: dict[Path, str] = field(default_factory=dict)  # What would quieten it.
+
+
+@dataclass(frozen=True, slots=True)
+class Switch:
+    """A setting in sysfs. Each of its files has a value that is quiet, and some need none."""
+
+    name: str
+    quiet: dict[str, str]  # By glob, below devices/system/cpu.
+    advice: str
+    harmless: tuple[str, ...] = ()
+
+    def inspect(self) -> Finding:
+        root = sysfs() / "devices/system/cpu"
+        states, writes = set(), {}
+        for pattern, quiet in self.quiet.items():
+            for path in sorted(root.glob(pattern)):
+                try:
+                    value = path.read_text().strip()
+                except OSError:  # An offline core's files cannot be read.
+                    continue
+                states.add(f"{path.name} is {value}")
+                if value != quiet and value not in self.harmless:
+                    writes[path] = quiet
+        state = ", ".join(sorted(states)) or "not adjustable here"
+        return Finding(self.name, state, bool(writes), self.advice if writes else "", writes)
+
+
+# SMT comes last, since it takes cores offline, and their governors' files with them.
+SWITCHES = (
+    Switch(
+        "governor",
+        {"cpufreq/policy*/scaling_governor": "performance"},
+        "The frequency follows the load, and a search mistakes that for a saving",
+    ),
+    Switch(
+        "turbo",
+        {"intel_pstate/no_turbo": "1", "cpufreq/boost": "0"},
+        "The frequency depends on temperature",
+    ),
+    Switch(
+        "SMT",
+        {"smt/control": "off"},
+        "Another thread can share the command's core",
+        harmless=("forceoff", "notsupported", "notimplemented"),
+    ),
+)
+
+
+def other_load(seconds: float = 0.5) -> Finding:
+    """How much CPU everything else is using, and what uses the most."""
+    before = _cpu_s_by_process()
+    time.sleep(seconds)
+    after = _cpu_s_by_process()
+    cores = {key: (cpu_s - before.get(key, 0.0)) / seconds for key, cpu_s in after.items()}
+    worst = sorted((key for key in cores if cores[key] > 0), key=lambda key: -cores[key])[:3]
+    noisy = sum(cores.values()) > _BUSY_CORES
+    names = ", ".join(f"{name!r} (process {pid})" for pid, name in worst)
+    advice = f"A meter charges it to the command. The busiest: {names}" if noisy else ""
+    return Finding("other load", f"{sum(cores.values()):.2f} cores", noisy, advice)
+
+
+def inspect_machine() -> list[Finding]:
+    return [*(switch.inspect() for switch in SWITCHES), other_load()]
+
+
+def _cpu_s_by_process() -> dict[tuple[int, str], float]:
+    found = {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        try:
+            name = (folder / "comm").read_text(errors="replace").strip()
+            found[int(folder.name), name] = own_cpu_s(int(folder.name))
+        except OSError:
+            continue
+    return {key: cpu_s for key, cpu_s in found.items() if key[0] != os.getpid()}

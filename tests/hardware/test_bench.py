@@ -1,0 +1,71 @@
+"""The bench's loads, its command and the virtual meter."""
+
+import json
+import math
+import subprocess
+
+import pytest
+from support.live import assert_steady
+
+from joulegauge import InputError
+from joulegauge.emontx.link import Link
+from joulegauge_bench.emontx import VirtualEmonTx
+from joulegauge_bench.load_specs import parse_load
+from joulegauge_bench.loads import Load
+
+
+@pytest.mark.parametrize(
+    ("shape", "power_factor"),
+    [("resistive", 1), ("pfc", 0.982), ("rectifier", 0.659), ("inductive", 0.6)],
+)
+def test_loads_have_their_power_factors(shape, power_factor):
+    assert Load(shape).power_factor == pytest.approx(power_factor, abs=0.002)
+
+
+def test_a_lagging_supply_draws_late_what_was_demanded():
+    load = Load("pfc", 40, lag_s=0.03)
+    load.script([(1.0, 100), (1.1, 40)])
+    assert load.drawn_w(1.03) == pytest.approx(100 - 60 / math.e)
+    drawn_j = sum(load.drawn_w((step + 0.5) / 1e4) for step in range(20_000)) / 1e4
+    assert drawn_j == pytest.approx(load.energy_j(0, 2)) == pytest.approx(86)
+
+
+def test_the_firmware_measures_a_replayed_wall_trace(reference_data):
+    trace = reference_data / "wall-traces/mlperf-dell-xe2420-resnet50-offline.spl.txt"
+    load, steps = parse_load(f"replay:{trace}", 0.0)
+    load.script(steps)
+    emontx = VirtualEmonTx([load])
+    emontx.configure()
+    link = Link(emontx)
+    first, *_, last = (link.report() for _ in range(50))
+    truth_j = load.energy_j(first.end_us / 1e6, last.end_us / 1e6)
+    assert (last.energy_uj[0] - first.energy_uj[0]) / 1e6 == pytest.approx(truth_j, rel=3e-4)
+
+
+@pytest.mark.parametrize("spec", ["kettle", "pfc:-3", "pfc:nan", "steps:", "steps:1", "cpu:3"])
+def test_refuses_an_unknown_load(spec):
+    with pytest.raises(InputError, match="is not a load"):
+        parse_load(spec, 0.0)
+
+
+def test_the_command_offers_both_meters_and_their_results_are_simulated(cli):
+    command = ["joulegauge", "bench", "--load", "resistive:80", "--load", "steps:0=55"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as bench:
+        try:
+            emontx, wattsup = (bench.stdout.readline().split()[-1] for _ in range(2))
+            meters = ("--meter", f"emontx:{emontx},2", "--meter", f"wattsup:{wattsup}")
+            done = cli("run", *meters, "--json", "-", "--", "sleep", "0.5")
+        finally:
+            bench.terminate()
+        assert "Channel 1 demanded" in bench.stderr.read()
+    for result, watts in zip(json.loads(done.stdout)["results"], (55, 80), strict=True):
+        assert result["kind"] == "simulated"
+        assert_steady(result, watts)
+
+
+def test_the_virtual_meter_measures_a_real_command(cli):
+    work = "import time\nwhile time.process_time() < 0.4: pass"
+    done = cli("run", "--meter", "virtual", "--json", "-", "--", "python", "-c", work)
+    result = json.loads(done.stdout)["results"][0]
+    assert (result["meter"], result["kind"], result["covers"]) == ("virtual", "simulated", "wall")
+    assert result["joules"] > 40 * result["seconds"] + 0.5 * 30 * 0.4
