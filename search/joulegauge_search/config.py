@@ -39,6 +39,7 @@ class Workload(_Table, frozen=True, kw_only=True):
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     env: dict[str, str] = {}
+    parameters: dict[str, str | int | float] = {}  # The original's value for each `{name}`.
     stdin: str | None = None
     streams: tuple[Literal["stdout", "stderr"], ...] = ("stdout", "stderr")
     ignore: tuple[str, ...] = ()

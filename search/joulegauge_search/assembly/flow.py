@@ -2,6 +2,7 @@
 
 import functools
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from joulegauge_search.assembly import syntax
@@ -65,7 +66,7 @@ class Flow:
 
     def loop_at(self, block: int) -> Loop | None:
         """The innermost loop around a block."""
-        return next((loop for loop in reversed(self.loops) if block in loop.blocks), None)
+        return self._innermost.get(block)
 
     def dominates(self, above: int, block: int) -> bool:
         """Whether every path from the entry to `block` passes through `above`."""
@@ -75,6 +76,19 @@ class Flow:
         while order[block] < order[above]:
             block = parents[block]
         return block == above
+
+    def is_only_way_in(self, block: int, successor: int) -> bool:
+        """Whether a successor can be reached only along the edge from this block."""
+        others = (p for p in self.blocks[successor].predecessors if p != block)
+        return all(self.dominates(successor, other) for other in others)
+
+    def dominated_sums(self, values: Sequence[float]) -> list[float]:
+        """For each block, the sum of the values of the blocks that it dominates."""
+        parents, order = self._dominators
+        sums = list(values)
+        for block in list(order)[:-1]:
+            sums[parents[block]] += sums[block]
+        return sums
 
     def flags_live(self, line: int) -> bool:
         """Whether the flags just before an instruction may still be read. In doubt, they may."""
@@ -111,6 +125,10 @@ class Flow:
                 exits = tuple(edge for edge in edges if edge[1] not in body)
                 loops.append(Loop(header, frozenset(body), latches, entries, exits))
         return sorted(loops, key=lambda loop: -len(loop.blocks))
+
+    @functools.cached_property
+    def _innermost(self) -> dict[int, Loop]:
+        return {block: loop for loop in self.loops for block in loop.blocks}
 
     def _split(self) -> set[int]:
         """Find the blocks, and give those that begin a stretch of code of their own."""

@@ -35,11 +35,16 @@ def run_tool(command: Sequence[str], folder: Path, text: bytes = b"") -> str:
     return done.stdout.decode(errors="replace")
 
 
-def assemble(text: Iterable[bytes], out: Path, flags: Sequence[str] = ()) -> None:
-    """Make an object that keeps its local labels, obeying the `-Wa,` among a compiler's flags."""
+def assembler(flags: Sequence[str] = ()) -> list[str]:
+    """A command that keeps local labels and obeys the `-Wa,` among a compiler's flags."""
     passed = [word for flag in flags if flag.startswith("-Wa,") for word in flag.split(",")[1:]]
-    passed = [word for word in passed if not word.startswith("-a")]  # Listings.
-    run_tool(["as", "--64", "-L", "-W", *passed, "-o", str(out)], out.parent, b"".join(text))
+    listings = [word for word in passed if word.startswith("-a")]
+    return ["as", "--64", "-L", "-W", *(word for word in passed if word not in listings)]
+
+
+def assemble(text: Iterable[bytes], out: Path, flags: Sequence[str] = ()) -> None:
+    """Make an object file."""
+    run_tool([*assembler(flags), "-o", str(out)], out.parent, b"".join(text))
 
 
 def _assemble_unit(

@@ -1,0 +1,65 @@
+"""Delta debugging (Zeller and Hildebrandt), with the papers' statistical test for "no worse"."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+
+from joulegauge.statistics import compare_samples
+from joulegauge_search.genome import Genome
+
+FEWEST_SAMPLES = 25
+RELATIVE_ERROR = 0.01
+ALPHA = 0.05
+
+
+def minimise(genome: Genome, as_good: Callable[[Genome], bool], *, singly: bool = False) -> Genome:
+    """A subset that is as good, and from which no one edit can be removed.
+
+    `singly` starts at single edits, which is quicker when most are known to matter.
+    """
+    kept, parts = list(range(len(genome))), len(genome) if singly else 2
+    refused: set[tuple[int, ...]] = set()
+    first = 0  # Where to go on from after a removal, so that each pass visits every part once.
+    while len(kept) > 1:
+        parts = min(max(parts, 2), len(kept))
+        chunks = [kept[len(kept) * n // parts : len(kept) * (n + 1) // parts] for n in range(parts)]
+        order = [(first + n) % parts for n in range(parts)]
+        options = [] if singly else [(chunk, 2, 0) for chunk in chunks]
+        options += [([at for at in kept if at not in chunks[n]], parts - 1, n) for n in order]
+        for subset, next_parts, next_first in options:
+            if tuple(subset) not in refused and as_good(tuple(genome[at] for at in subset)):
+                kept, parts, first = subset, next_parts, next_first
+                break
+            refused.add(tuple(subset))
+        else:
+            if parts == len(kept):
+                break
+            parts, first = 2 * parts, 0
+    return tuple(genome[at] for at in kept)
+
+
+def passing_subset(genome: Genome, passes: Callable[[Genome], bool]) -> Genome:
+    """As many of a failing genome's edits as pass together. Earlier ones are preferred."""
+
+    def grow(kept: Genome, more: Genome) -> Genome:
+        if passes((*kept, *more)):
+            return (*kept, *more)
+        if len(more) < 2:
+            return kept
+        return grow(grow(kept, more[: len(more) // 2]), more[len(more) // 2 :])
+
+    return grow((), genome)
+
+
+def precise(samples: Sequence[float]) -> bool:
+    """Whether there are enough samples, with a relative standard error under 1%."""
+    if len(samples) < FEWEST_SAMPLES:
+        return False
+    error = statistics.stdev(samples) / math.sqrt(len(samples))
+    return error < RELATIVE_ERROR * statistics.fmean(samples)
+
+
+def p_worse(reference: Sequence[float], candidate: Sequence[float]) -> float:
+    """The one-tailed rank-sum test's p for "the candidate's values are larger"."""
+    found = compare_samples(reference, candidate)
+    return found.p / 2 if found.ratio > 1 else 1 - found.p / 2

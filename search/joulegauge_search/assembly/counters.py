@@ -1,0 +1,142 @@
+"""Exact execution counts, from counters written into the assembly."""
+
+import re
+from array import array
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from joulegauge_search.assembly import syntax
+from joulegauge_search.assembly.flow import Flow
+from joulegauge_search.assembly.program import Program
+from joulegauge_search.assembly.syntax import Kind
+
+COUNTS_FILE = "/scratch/counts"
+CONCURRENCY = re.compile(
+    rb"pthread_create|thrd_create|_M_start_thread|GOMP_parallel|__kmpc_fork|libtbb|\0fork[\0@]"
+)
+_PAGE = 4096
+_RED_ZONE = 128
+
+# Maps a file over the counters before any constructor runs, so they survive _exit and fork.
+_RUNTIME = """
+\t.bss
+\t.p2align 12
+\t.globl joulegauge_counts
+joulegauge_counts:
+\t.zero {size}
+\t.section .rodata
+.Lpath:
+\t.string "{path}"
+\t.text
+.Lmap:
+\tmovl $2, %eax  # open(path, O_RDWR | O_CREAT, 0600)
+\tleaq .Lpath(%rip), %rdi
+\tmovl $0102, %esi
+\tmovl $0600, %edx
+\tsyscall
+\tmovq %rax, %r8
+\tmovl $77, %eax  # ftruncate(file, size)
+\tmovq %r8, %rdi
+\tmovq ${size}, %rsi
+\tsyscall
+\tmovl $9, %eax  # mmap(counts, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0)
+\tleaq joulegauge_counts(%rip), %rdi
+\tmovl $3, %edx
+\tmovl $0x11, %r10d
+\txorl %r9d, %r9d
+\tsyscall
+\tmovl $3, %eax  # close(file)
+\tmovq %r8, %rdi
+\tsyscall
+\tret
+\t.section .preinit_array,"aw"
+\t.p2align 3
+\t.quad .Lmap
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """How often each line ran. Lines that never did are absent."""
+
+    counts: dict[int, int]
+    taken: dict[int, int]  # For each conditional jump that ran, how often it jumped.
+
+
+class Counters:
+    """The changes that make a program count, and the way back from its counts to its lines.
+
+    `atomic` is for programs with threads or child processes, and is several times slower.
+    """
+
+    def __init__(self, program: Program, *, atomic: bool) -> None:
+        self._program, self._lock = program, "lock " if atomic else ""
+        self._stretches = array("I")  # For each counter: its first line, and one past its last.
+        self._branches = array("I")  # For each branch: its line, and its fall-through's counter.
+        self.changes: dict[int, str] = {}
+        for function in program.functions:
+            self._instrument(Flow(program, function))
+
+    @property
+    def runtime(self) -> str:
+        """The assembly to link with the changed program."""
+        size = -(-4 * max(len(self._stretches), 1) // _PAGE) * _PAGE
+        return _RUNTIME.format(size=size, path=COUNTS_FILE)
+
+    def read(self, files: Sequence[bytes]) -> Profile:
+        """The sum of some runs' counts."""
+        totals = [sum(column) for column in zip(*(array("Q", f) for f in files), strict=True)]
+        counts: dict[int, int] = {}
+        for count, start, end in zip(
+            totals, self._stretches[::2], self._stretches[1::2], strict=False
+        ):
+            if count:
+                counts.update(dict.fromkeys(range(start, end), count))
+        branches = zip(self._branches[::2], self._branches[1::2], strict=True)
+        taken = {line: counts[line] - totals[fell] for line, fell in branches if line in counts}
+        return Profile(counts, taken)
+
+    def _instrument(self, flow: Flow) -> None:
+        kinds = self._program.kinds
+        for index, block in enumerate(flow.blocks):
+            for first, last in _stretches(flow, block.instructions):
+                start = first
+                while start > flow.function.start and kinds[start - 1] in (
+                    Kind.LABEL,
+                    Kind.DIRECTIVE,
+                ):
+                    start -= 1
+                text, count = flow.text(first), self._count(start, last + 1, flow.flags_live(first))
+                # An indirect jump must land on its endbr64.
+                self.changes[first] = f"{text}\n{count}" if "endbr" in text else f"{count}\n{text}"
+            last = block.instructions[-1]
+            if syntax.is_branch(syntax.split(flow.text(last))[0]):
+                self._branches.extend((last, len(self._stretches) // 2))
+                following = flow.blocks[index + 1 : index + 2]
+                if not following or following[0].labels:
+                    live = bool(following) and flow.flags_live(following[0].instructions[0])
+                    text = self.changes.get(last) or flow.text(last)
+                    self.changes[last] = f"{text}\n{self._count(last, last, live)}"
+
+    def _count(self, start: int, end: int, flags_live: bool) -> str:
+        counter = f"joulegauge_counts+{4 * len(self._stretches)}(%rip)"
+        self._stretches.extend((start, end))
+        if not flags_live:
+            return f"\t{self._lock}incq {counter}"
+        if self._lock:
+            lines = ["pushfq", f"lock incq {counter}", "popfq"]
+        else:
+            add = [f"movq {counter}, %rax", "leaq 1(%rax), %rax", f"movq %rax, {counter}"]
+            lines = ["pushq %rax", *add, "popq %rax"]
+        lines = [f"leaq -{_RED_ZONE}(%rsp), %rsp", *lines, f"leaq {_RED_ZONE}(%rsp), %rsp"]
+        return "\n".join(f"\t{line}" for line in lines)
+
+
+def _stretches(flow: Flow, lines: list[int]) -> Iterator[tuple[int, int]]:
+    """A block's first and last lines, cut after each call, since a call need not return once."""
+    first = None
+    for line in lines:
+        first = line if first is None else first
+        if line == lines[-1] or flow.text(line).startswith("\tcall"):
+            yield first, line
+            first = None

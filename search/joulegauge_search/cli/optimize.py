@@ -1,0 +1,104 @@
+"""`joulegauge optimize`"""
+
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from joulegauge.cli.options import duration, emit, json_option, meter_option
+from joulegauge_search.cli.arguments import project_argument
+
+if TYPE_CHECKING:
+    from joulegauge_search.session.optimize import Progress
+
+
+class _Status:
+    """One line that is redrawn on a terminal, and repeated now and then in a log."""
+
+    def __init__(self) -> None:
+        self._live = sys.stderr.isatty()
+        self._shown_s, self._stage = 0.0, ""
+
+    def __call__(self, progress: "Progress") -> None:
+        stage = progress.stage.split()[0]
+        if stage == self._stage and progress.elapsed_s < self._shown_s + (
+            0.25 if self._live else 10
+        ):
+            return
+        self._shown_s, self._stage = progress.elapsed_s, stage
+        minutes, seconds = divmod(int(progress.elapsed_s), 60)
+        line = f"{minutes}:{seconds:02} {progress.stage}"
+        if progress.evaluations:
+            line += f" | {progress.evaluations:,} variants, leader {-progress.reduction:+.1%}"
+        click.echo(f"\r{line}\x1b[K" if self._live else line, err=True, nl=not self._live)
+
+    def clear(self) -> None:
+        if self._live:
+            click.echo("\r\x1b[K", err=True, nl=False)
+
+
+@click.command()
+@project_argument
+@click.option(
+    "--out",
+    default="joulegauge-out",
+    show_default=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Where the results go. A search that is already there is resumed.",
+)
+@click.option(
+    "--budget", type=duration, metavar="TIME", help="For the whole command. [default: 10m]"
+)
+@click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="Random by default.")
+@meter_option
+@click.option(
+    "--algorithm",
+    type=click.Choice(["auto", "powergauge", "goa", "perforation"]),
+    default="auto",
+    show_default=True,
+)
+@click.option(
+    "--jobs",
+    type=click.IntRange(1, 1024),
+    metavar="N",
+    help="Variants at a time, where the meter allows. One a core by default.",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Search on the workers of a Dask scheduler.")
+@json_option
+def optimize(
+    folder: Path,
+    out: Path,
+    budget: float | None,
+    seed: int | None,
+    meter: str | None,
+    algorithm: str,
+    jobs: int | None,
+    scheduler: str | None,
+    json_path: str | None,
+) -> None:
+    """Search for a variant of a program that uses less energy."""
+    start_s = time.monotonic()
+    if budget is not None and budget <= 0:
+        raise click.BadParameter("it must be more than zero", param_hint="--budget")
+    from joulegauge.requirements import need_extra
+
+    for extra in ("search", "cluster") if scheduler else ("search",):
+        need_extra(extra)
+    from joulegauge_search.report.summary import summary
+    from joulegauge_search.session import optimize as session
+
+    status = _Status()
+    options = session.Options(budget, seed, algorithm, meter, jobs, scheduler)
+    try:
+        result = session.optimize(folder, out, options, status, start_s)
+    except KeyboardInterrupt:
+        status.clear()
+        click.echo("Stopped. Run the same command to resume.", err=True)
+        sys.exit(130)
+    finally:
+        status.clear()
+    click.echo(summary(result, out), err=json_path == "-")
+    emit(json_path, (out / "result.json").read_text(encoding="utf-8"))

@@ -1,0 +1,38 @@
+"""Runs the counting build of a program on some of its cases."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from joulegauge.errors import InputError
+from joulegauge_search.assembly.capture import Capture
+from joulegauge_search.assembly.counters import CONCURRENCY, COUNTS_FILE, Counters, Profile
+from joulegauge_search.assembly.rebuild import rebuild
+from joulegauge_search.evaluation.cases import Case
+from joulegauge_search.evaluation.runner import Runner, ended_badly
+
+_ALLOWANCE = 200  # Atomic counters that threads fight over are slow.
+
+
+class Profiler:
+    """Remembers each case's counts, so that none is run twice."""
+
+    def __init__(self, captured: Capture, runner: Runner) -> None:
+        atomic = CONCURRENCY.search(captured.original.read_bytes()) is not None
+        self._counters, self._runner = Counters(captured.program, atomic=atomic), runner
+        self.binary = rebuild(captured, self._counters.changes, assembly=self._counters.runtime)
+        self._counters.changes.clear()
+        self._counts: dict[str, bytes] = {}
+
+    def profile(self, cases: Sequence[Case]) -> Profile:
+        for case in (case for case in cases if case.name not in self._counts):
+            limit_s = _ALLOWANCE * max(case.wall_s, case.cpu_s) + 5
+            request = self._runner.request(self.binary, case, limit_s, limit_s)
+            request = dataclasses.replace(request, outputs=[COUNTS_FILE])
+            ending = self._runner.sandbox(case.limits).run(request)
+            if (failure := ended_badly(case, ending)) or COUNTS_FILE not in ending.files:
+                raise InputError(
+                    f"with counters added, the program {failure.detail if failure else 'never ran'} "
+                    f"on {case.name}. To search without a profile, put profile = false in [search]"
+                )
+            self._counts[case.name] = ending.files[COUNTS_FILE]
+        return self._counters.read([self._counts[case.name] for case in cases])

@@ -1,0 +1,50 @@
+"""The edits that an algorithm may make to a program, under a project's settings."""
+
+import random
+import typing
+from collections.abc import Sequence
+
+from joulegauge_search.algorithms.base import PAPER_OPERATORS
+from joulegauge_search.assembly.counters import Profile
+from joulegauge_search.assembly.guesses import Guesses
+from joulegauge_search.assembly.program import Program
+from joulegauge_search.assembly.sites import Sites
+from joulegauge_search.config import Operator, Reduction, SearchSettings
+from joulegauge_search.genome import Edit
+
+PAPER_ALGORITHMS = ("powergauge", "goa")
+ALGORITHMS = ("auto", *PAPER_ALGORITHMS, "perforation")
+
+
+def uses_profile(settings: SearchSettings, algorithm: str) -> bool:
+    """GOA as published picks lines uniformly."""
+    return algorithm != "goa" if settings.profile is None else settings.profile
+
+
+class EditSpace:
+    """Joins the papers' mutations and the guesses of `auto`."""
+
+    def __init__(
+        self, program: Program, profile: Profile | None, settings: SearchSettings, algorithm: str
+    ) -> None:
+        paper = algorithm in PAPER_ALGORITHMS
+        everything: Sequence[str] = typing.get_args(Operator)
+        self.operators = settings.operators or (PAPER_OPERATORS if paper else everything)
+        chosen = algorithm != "goa" if settings.reductions is None else settings.reductions
+        reductions = chosen if isinstance(chosen, tuple) else typing.get_args(Reduction) * chosen
+        self._lines = len(program)
+        self._sites = Sites(program, profile, reductions, "count" if paper else "log")
+        self._guesses = Guesses(program, profile)
+
+    def __len__(self) -> int:
+        return self._lines
+
+    def draw(self, operator: str, rng: random.Random) -> Edit | None:
+        source = self._sites if operator in PAPER_OPERATORS else self._guesses
+        return source.draw(operator, rng)
+
+    def vary(self, edit: Edit, rng: random.Random) -> Edit:
+        return self._guesses.vary(edit, rng)
+
+    def sweep(self) -> Sequence[Edit]:
+        return [edit for edit, _ in self._guesses.ranked if edit.kind in self.operators]
