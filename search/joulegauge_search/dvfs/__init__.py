@@ -1,0 +1,1 @@
+"""Run-time DVFS: slows the CPU where a program waits for memory (Wu et al., MICRO 2005)."""

@@ -1,0 +1,265 @@
+"""The regions of a supervised run, and its time and energy against the alternatives."""
+
+import dataclasses
+import shutil
+import subprocess
+from dataclasses import dataclass
+
+from joulegauge.export.json import as_json
+from joulegauge.export.text import as_text, describe_comparison
+from joulegauge.runs.results import Outcome
+from joulegauge.units import show
+from joulegauge_search.dvfs.hooks import Region
+from joulegauge_search.dvfs.layout import FIRST_REGION, State, Status, Summary
+from joulegauge_search.dvfs.supervisor import (
+    ADAPTIVE,
+    FULL_SPEED,
+    Findings,
+    Supervised,
+    static_name,
+)
+
+_SHOWN_REGIONS = 25
+_VERDICTS = {
+    State.CPU_BOUND: "CPU-bound",
+    State.IRREGULAR: "too irregular to time",
+    State.SPLIT: "split into inner regions",
+    State.HELD: "follows its parent",
+    State.ON_TRIAL: "undecided",
+    State.SCALED: "scaled",
+}
+_TROUBLES: dict[int, str] = {
+    Status.NOT_STARTED: "the run time did not start. Is the program setuid, or from another version?",
+    Status.NO_MEMORY: "the run time could not get memory",
+    Status.TEXT_PROTECTED: "this system does not let a program change its own code",
+    Status.NO_THREAD: "the run time needs Linux 5.9, a thread of its own and at most 256 others",
+    Status.NO_FILES: "the program closed the run time's files, or has too few to spare",
+    Status.WRITE_FAILED: "cpufreq refused a frequency",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class RegionRow:
+    name: str
+    source: str
+    entries: int  # Those that a hook saw.
+    mean_s: float
+    memory_intensity: float | None  # The share of its time that does not depend on the frequency.
+    misses_per_instruction: float | None
+    verdict: str
+    khz: int  # Where it spent most of its time once scaled.
+    rule_khz: int | None  # What equations 4 to 6 chose.
+    slowdown: float | None
+    slowed_s: float
+    changes: int
+    overruns: int
+    denied: int
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """One way to run the program, with full speed as 1."""
+
+    name: str
+    time: float
+    energy: float
+    energy_delay: float
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    supervised: Supervised
+    max_slowdown: float
+    regions: list[RegionRow]
+    basis: str  # Where the settings' figures come from.
+    settings: list[Setting]
+    trouble: str | None
+
+    @property
+    def best_static(self) -> Setting | None:
+        """The fixed frequency with the least energy-delay product that keeps to the bound."""
+        fixed = (s for s in self.settings if s.name != ADAPTIVE and s.time <= 1 + self.max_slowdown)
+        return min(fixed, key=lambda setting: setting.energy_delay, default=None)
+
+    def as_json(self) -> dict[str, object]:
+        findings, best = self.supervised.findings, self.best_static
+        return {
+            **as_json(self.supervised.outcome),
+            "max_slowdown": self.max_slowdown,
+            "trouble": self.trouble,
+            "counters": bool(findings and findings.shared.counted),
+            "calibrated": bool(findings and findings.constants.calibrated),
+            "hooks_s": findings.shared.totals.hooks_s if findings else 0.0,
+            "transitions": findings.shared.transitions if findings else 0,
+            "regions": [dataclasses.asdict(row) for row in self.regions],
+            "basis": self.basis,
+            "settings": [dataclasses.asdict(setting) for setting in self.settings],
+            "best_static": best and best.name,
+        }
+
+    def as_text(self) -> str:
+        outcome, findings = self.supervised.outcome, self.supervised.findings
+        own = [result for result in outcome.results if result.command == ADAPTIVE or not findings]
+        parts = [as_text(Outcome(own))]
+        if findings and self.trouble:
+            parts.append(f"The program ran at full speed from the point where {self.trouble}\n")
+        if findings:
+            parts += [self._regions_text(findings), self._settings_text()]
+        return "\n".join(filter(None, parts))
+
+    def _regions_text(self, findings: Findings) -> str:
+        if not self.regions:
+            return "No region was both hot (4 entries) and long-running (over 1.5 ms)\n"
+        rows = [("Region", "Entries", "Each", "Memory", "Setting", "Slower", "Verdict")]
+        for row in self.regions[:_SHOWN_REGIONS]:
+            name = row.name if len(row.name) <= 60 else f"{row.name[:57]}..."
+            rows.append((
+                f"{name} ({row.source})" if row.source else name,
+                str(row.entries),
+                show(row.mean_s, "s"),
+                "" if row.memory_intensity is None else f"{row.memory_intensity:.0%}",
+                f"{row.khz / 1e6:g} GHz",
+                "" if row.slowdown is None else f"{row.slowdown:+.1%}",
+                row.verdict + (", but other threads needed the core" if row.denied else ""),
+            ))  # fmt: skip
+        more = len(self.regions) - _SHOWN_REGIONS
+        by_rule = findings.shared.counted and findings.constants.k0
+        source = "counters" if by_rule else "timing at two frequencies"
+        return (
+            _table(rows)
+            + (f"and {more} more, which --json lists\n" if more > 0 else "")
+            + f"Memory is the share of time that does not depend on the frequency, from {source}\n"
+        )
+
+    def _settings_text(self) -> str:
+        if not self.settings:
+            return ""
+        best = self.best_static
+        rows = [("Against full speed", "Time", "Energy", "Energy × delay", "")]
+        for setting in self.settings:
+            note = f"best static within {100 * self.max_slowdown:g}%" if setting is best else ""
+            changes = (setting.time, setting.energy, setting.energy_delay)
+            time, energy, product = (f"{ratio - 1:+.1%}" for ratio in changes)
+            rows.append((setting.name, time, energy, product, note))
+        found = (c for c in self.supervised.outcome.comparisons if c.command == ADAPTIVE)
+        return "\n".join([_table(rows) + self.basis, *map(describe_comparison, found), ""])
+
+
+def _table(rows: list[tuple[str, ...]] | list[tuple[str, str, str, str, str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = (
+        "  ".join(
+            cell.rjust(width) if 0 < at < len(widths) - 1 else cell.ljust(width)
+            for at, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        for row in rows
+    )
+    return "".join(f"{line.rstrip()}\n" for line in lines)
+
+
+def make_report(supervised: Supervised, max_slowdown: float) -> Report:
+    findings, results = supervised.findings, supervised.outcome.results
+    if findings is None:
+        return Report(supervised, max_slowdown, [], "", [], supervised.unusable)
+    judged = [pair for pair in findings.regions[FIRST_REGION:] if pair[1].verdict in _VERDICTS]
+    names = _demangled([name for region, _ in judged for name in (region.function, region.detail)])
+    rows = [_row(region, summary, findings, names) for region, summary in judged]
+    rows.sort(key=lambda row: (-row.slowed_s, -row.mean_s))
+    trouble = _TROUBLES.get(findings.shared.status)
+    basis, settings = "", []
+    if len(results) > 1 and results[0].command == FULL_SPEED:
+        basis, settings = _measured(supervised.outcome)
+    elif results and results[0].command == ADAPTIVE and not trouble:
+        basis, settings = _estimated(findings, results[0].mean.seconds)
+    return Report(supervised, max_slowdown, rows, basis, settings, trouble)
+
+
+def _demangled(symbols: list[str]) -> dict[str, str]:
+    mangled = [symbol for symbol in symbols if symbol.startswith("_Z") and symbol.isidentifier()]
+    if not (mangled and shutil.which("c++filt")):
+        return {}
+    text = "\n".join(mangled)
+    done = subprocess.run(["c++filt", "-p"], input=text, capture_output=True, text=True)
+    return dict(zip(mangled, done.stdout.splitlines(), strict=False))
+
+
+def _row(region: Region, summary: Summary, findings: Findings, names: dict[str, str]) -> RegionRow:
+    khz = findings.machine.khz
+    function, detail = (names.get(name, name) for name in (region.function, region.detail))
+    name = {"loop": f"loop {detail} in {function}", "call": f"{detail} called by {function}"}
+    tested = summary.verdict in (State.SCALED, State.CPU_BOUND) or any(summary.time_s)
+    step = max(range(1, len(khz)), key=summary.time_s.__getitem__)
+    step = step if summary.verdict == State.SCALED and summary.time_s[step] else 0
+    return RegionRow(
+        name.get(region.kind, function),
+        region.source,
+        summary.entries,
+        summary.mean_s,
+        summary.intensity if (tested or summary.intensity) and summary.intensity >= 0 else None,
+        summary.misses_per_instruction if findings.shared.counted else None,
+        _VERDICTS[State(summary.verdict)],
+        khz[step],
+        khz[summary.rule_step] if tested and 0 <= summary.rule_step < len(khz) else None,
+        summary.slowdown[step] if step else None,
+        sum(summary.time_s[1:]),
+        summary.changes,
+        summary.overruns,
+        summary.denied,
+    )
+
+
+def _measured(outcome: Outcome) -> tuple[str, list[Setting]]:
+    full = outcome.results[0]
+    info = full.mean.info
+    if not full.mean.joules:
+        return "", []
+    settings = [
+        Setting(
+            result.command,
+            result.mean.seconds / full.mean.seconds,
+            result.mean.joules / full.mean.joules,
+            result.energy_delay_js / full.energy_delay_js,
+        )
+        for result in outcome.results
+    ]
+    basis = f"Means of {len(full.runs)} interleaved runs, with energy {info.kind} by {info.name}"
+    if info.covers == "process" or info.kind == "simulated":
+        basis += ", which cannot see the power that a lower frequency saves"
+    return basis, settings
+
+
+def _estimated(findings: Findings, seconds: float) -> tuple[str, list[Setting]]:
+    """From one run's timings. Code that was not scaled is taken to be CPU-bound."""
+    speeds, power = findings.machine.speeds, findings.constants.power
+    summaries = [summary for _, summary in findings.regions if any(summary.time_s)]
+    lost_s = max(sum(summary.lost_s for summary in summaries), 0) + findings.shared.totals.hooks_s
+    full_s = max(seconds - lost_s, seconds / 2)
+    # The regions of several threads overlap, and can add up to more than the run.
+    share = min(1.0, seconds / (sum(sum(summary.time_s) for summary in summaries) or seconds))
+    saved_s = share * sum(
+        summary.time_s[step] * (1 - power[step])
+        for summary in summaries
+        for step in range(len(speeds))
+    )
+
+    def setting(name: str, time_s: float, energy_s: float) -> Setting:
+        return Setting(name, time_s / full_s, energy_s / full_s, time_s * energy_s / full_s**2)
+
+    settings = [setting(FULL_SPEED, full_s, full_s), setting(ADAPTIVE, seconds, seconds - saved_s)]
+    for step, speed in list(enumerate(speeds))[1:]:
+        stretch = 1 / speed - 1
+        spared_s = sum(
+            (sum(s.time_s) - s.lost_s) * (stretch - _slowdown(s, step, stretch)) for s in summaries
+        )
+        time_s = max(full_s * (1 + stretch) - share * spared_s, full_s)
+        name = static_name(findings.machine.khz[step])
+        settings.append(setting(name, time_s, time_s * power[step]))
+    source = findings.constants.power_source
+    curve = "an assumed power curve" if source == "assumed" else f"the power that {source} showed"
+    return f"Estimated from this run's timings and {curve}. To measure, add --compare", settings
+
+
+def _slowdown(summary: Summary, step: int, stretch: float) -> float:
+    if summary.slowdown[step]:
+        return min(max(float(summary.slowdown[step]), 0.0), stretch)
+    return stretch * (1 - max(float(summary.intensity), 0.0))

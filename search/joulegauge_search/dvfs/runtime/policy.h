@@ -1,0 +1,116 @@
+/* What the policy knows, and what it asks of a machine. It makes no system call of its own. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { MAX_STEPS = 16, MAX_DEPTH = 64, MAX_THREADS = 256, HOT_ENTRIES = 4, NONE = -1 };
+#define LONG_RUNNING_S 1.5e-3
+
+/* The first regions stand for kinds of call, not for stretches of code. hooks.py numbers them. */
+enum { UNWINDING, SPAWNING, JOINING, FIRST_REGION };
+enum edge { LEAVE, ENTER_FUNCTION, ENTER };
+enum state { WATCHED, SHORT, BUSY, CPU_BOUND, IRREGULAR, SPLIT, HELD, ON_TRIAL, SCALED };
+
+/* layout.py mirrors `settings`, `summary` and `totals`. Step 0 is full speed. */
+struct settings {
+    double max_slowdown;
+    double k0, k1, k2;       /* Of equations 4 to 6. All 0 before calibration. */
+    double transition_s;     /* The most that one change of frequency stalls the core. */
+    double lag_s;            /* How long a core may stay slow after it was told to speed up. */
+    double speed[MAX_STEPS]; /* Frequency and power, as shares of those at full speed. */
+    double power[MAX_STEPS];
+    int64_t steps;
+};
+
+struct summary {
+    int64_t state, verdict; /* The verdict is the last state that a long-running region reached. */
+    int64_t entries, step, rule_step, changes, overruns, denied;
+    double mean_s, intensity, misses_per_instruction, lost_s;
+    double time_s[MAX_STEPS];
+    double slowdown[MAX_STEPS];
+};
+
+struct totals {
+    double hooks_s, charged_s;
+    int64_t looks;
+};
+
+struct reading {
+    double time_s, instructions, misses, cycles; /* The counts stay 0 without counters. */
+};
+
+struct frame {
+    int region, generation;
+    uintptr_t stack;
+    bool holds_chosen; /* A region inside it is being scaled. */
+    double hooks_s;
+    struct reading start;
+};
+
+struct thread {
+    int id, depth;
+    int owner;  /* One more than the index of the frame that sets the frequency, or 0. */
+    int region; /* That frame's region. */
+    int step;   /* What it asked for. */
+    bool slowed;
+    double since_s, lease_s, cut_s, reserved_s, hooks_s;
+    struct frame frames[MAX_DEPTH];
+};
+
+/* A run of slowed entries, which the next entry at full speed will confirm. */
+struct block {
+    int step, entries, limit;
+    double time_s, work, exposure_s, worst_s, last_cost;
+};
+
+struct region {
+    struct summary *summary;
+    int parent, generation, samples, idle_hits, surprises, probes;
+    bool has_held;
+    double idle_since_s;
+    struct reading sum;
+    /* A cost is seconds for each instruction, or for each entry where there are no counters. */
+    double cost, usual_cost, usual_misses, scatter, differences, blocks;
+    double evidence[MAX_STEPS];
+    struct block block;
+};
+
+struct machine {
+    double (*now_s)(void);
+    void (*count)(struct thread *, struct reading *);
+    void (*arm)(int region, bool armed);
+    void (*request)(struct thread *, int step); /* Sets `slowed` once the request takes effect. */
+};
+
+struct policy {
+    struct settings settings;
+    struct machine machine;
+    struct totals *totals;
+    struct region *regions;
+    int region_count, thread_count;
+    struct thread *threads;
+    double start_s, look_s, hooks_at_look_s;
+    double exposure_s, probing_s, scaled_s;
+    uint64_t random;
+};
+extern struct policy policy;
+
+static inline double least(double a, double b) { return a < b ? a : b; }
+static inline double most(double a, double b) { return a > b ? a : b; }
+static inline double clamp(double x, double low, double high) { return most(low, least(x, high)); }
+
+/* regions.c: which regions are running, and which deserve a decision. Calls must not overlap. */
+void policy_start(const int32_t *parents, struct summary *summaries);
+void policy_hook(struct thread *, int region, enum edge, uintptr_t stack);
+void policy_charge_hook(struct thread *, double seconds);
+double policy_tick(void); /* Gives the time by which it must be called again. */
+void policy_end_thread(struct thread *);
+
+/* pacing.c: how fast a chosen region runs. */
+double rule_beta(const struct settings *, double memory, double concurrency);
+int step_at_least(const struct settings *, double beta);
+void pace_observe(struct region *, const struct reading *used);
+enum state pace_first_verdict(struct region *);
+void pace_enter(struct region *, struct thread *, double now_s);
+enum state pace_leave(struct region *, struct thread *, const struct reading *used);
+void pace_forget(struct region *);
