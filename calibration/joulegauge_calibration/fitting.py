@@ -144,6 +144,6 @@ def _wrong_wire(reference_w: float, pair: Pair, index: int) -> UnsuitableLoadErr
     ]
     return UnsuitableLoadError(
         f"the CT is on the wrong wire: channel {index + 1} reads {abs(pair.power_w[index]):.1f} W "
-        f"and the reference {reference_w:.1f} W.{''.join(others[:1])} Clip it round the load's live "
-        "wire alone. If it is there already, name the right CT: joulegauge configure --ct NAME"
+        f"and the reference {reference_w:.1f} W.{''.join(others[:1])} Clip it round the "
+        "load's live wire alone. If it is there, name the right CT: joulegauge configure --ct NAME"
     )

@@ -113,12 +113,12 @@ def check_readings(power_w: Column, voltage_v: Column | None = None) -> Verdict:
 
 
 def _smoothed(power_w: Column) -> Column:
-    """Quantised readings tie, which is not normal. Half a step of seeded noise removes that."""
+    """Quantised readings tie, which is not normal. Seeded noise below a step removes that."""
     levels = np.unique(power_w)
     if not 1 < len(levels) <= len(power_w) / 4:
         return power_w
     step_w = min(np.diff(levels).min(), 0.002 * abs(power_w.mean()) if len(levels) == 2 else np.inf)
-    return np.asarray(power_w + np.random.default_rng(0).normal(0, step_w / 2, len(power_w)))
+    return np.asarray(power_w + np.random.default_rng(0).normal(0, 0.7 * step_w, len(power_w)))
 
 
 def _misfit_of_one_step(values: Column) -> float:

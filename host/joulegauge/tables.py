@@ -184,9 +184,9 @@ def _find_header(
     path: Path, top: list[str], choose: Callable[[list[str]], Sequence[str]]
 ) -> _Layout | None:
     for number, line in enumerate(top, 1):
-        for separator in sorted(_SEPARATORS, key=lambda mark: mark not in line):
+        for separator in sorted(_SEPARATORS, key=lambda mark: (mark == " ", mark not in line)):
             names = [column_name(cell) for cell in _cells(line.replace("\0", "?"), separator)]
-            if (wanted := choose(names)) and separator in line + ";":
+            if wanted := choose(names):
                 if twice := [name for name in wanted if names.count(name) > 1]:
                     raise InputError(f"{path} has two columns called {twice[0]}. Remove one")
                 return _Layout(path, number, separator if len(names) > 1 else "|", names, wanted)

@@ -2,9 +2,7 @@
 
 import statistics
 import sys
-from pathlib import Path
 
-sys.path[0] = str(Path(__file__).parent.parent)
 from support.scenarios import processes
 
 SHORT, LONG = (0.09, 0.11), (0.99, 1.01)

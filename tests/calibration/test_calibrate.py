@@ -50,7 +50,9 @@ def test_refuses_a_bad_set_up_and_says_which(loads, reference, message):
         begin(loads, reference)[0].fit_load()
 
 
-@pytest.mark.parametrize(("shape", "sign"), [("pfc", "shape"), ("rectifier", "shape"), ("inductive", "53°")])
+@pytest.mark.parametrize(
+    ("shape", "sign"), [("pfc", "shape"), ("rectifier", "shape"), ("inductive", "53°")]
+)
 def test_tells_a_load_is_not_resistive_without_the_references_help(shape, sign):
     calibration = begin([Load(shape)])[0]
     calibration.reference = TypedReference(lambda: Reading(120.0, 120.0, None), 0.02)
@@ -76,7 +78,9 @@ def test_reports_linearity_and_copes_without_logged_volts():
     emontx.cts[0] = Sensor(5.0, 0.99)
     emontx.run_until(emontx.now_s + 2)
     assert calibration.add_load() == pytest.approx((400, -0.01), abs=5e-4)
-    assert calibration.uncertainties["total"] == pytest.approx((0.0175**2 + 0.01**2) ** 0.5, abs=3e-4)
+    assert calibration.uncertainties["total"] == pytest.approx(
+        (0.0175**2 + 0.01**2) ** 0.5, abs=3e-4
+    )
 
 
 def test_calibrating_one_channel_leaves_the_watts_of_another_calibrated_one():
@@ -94,7 +98,13 @@ def test_the_whole_command_with_its_record_backup_and_restore(cli, tmp_path, bro
     with live_bench(cts=[Sensor(5.0, -1.08, 3.0)] * 4, speed=2) as rig:
         device = rig.emontx_port.path
         calibrate = ("calibrate", "--device", device)
-        guided = (*calibrate, "--reference", f"wattsup:{rig.wattsup_port.path}", "--readings", "300")
+        guided = (
+            *calibrate,
+            "--reference",
+            f"wattsup:{rig.wattsup_port.path}",
+            "--readings",
+            "300",
+        )
         nominal = settings_of(cli, device)
         cli(*calibrate, "--backup", tmp_path / "old.json")
 

@@ -20,11 +20,15 @@ TABLE_2 = {
 
 
 @pytest.mark.parametrize("maker", TABLE_2)
-def test_gives_the_goa_papers_table_2_and_beats_it_without_the_failed_rows(cli, reference_data, maker):
+def test_gives_the_goa_papers_table_2_and_beats_it_without_the_failed_rows(
+    cli, reference_data, maker
+):
     tables = sorted((reference_data / "counters").glob(f"*{maker}*"))
     kept = json.loads(cli("fit-model", *tables, "--keep-failed", "--json", "-").stdout)
     decimals = len(TABLE_2[maker][0].partition(".")[2])
-    assert tuple(f"{value:.{decimals}f}" for value in kept["coefficients"].values()) == TABLE_2[maker]
+    assert (
+        tuple(f"{value:.{decimals}f}" for value in kept["coefficients"].values()) == TABLE_2[maker]
+    )
     done = cli("fit-model", *tables, "--json", "-")
     assert "Dropped" in done.stderr
     assert json.loads(done.stdout)["error_percent"] < kept["error_percent"]
@@ -50,7 +54,10 @@ def test_fits_against_a_meter_with_the_built_in_workloads(cli):
 def test_the_meter_applies_a_counter_model(monkeypatch):
     events = ("cycles", "instructions", "cache-references", "cache-misses")
     samples = np.random.default_rng(0).uniform(1, 9, (20, 4)).tolist()
-    runs = [Observation(30 + 20 * s[1] / s[0], 1.0, None, dict(zip(events, s, strict=True))) for s in samples]
+    runs = [
+        Observation(30 + 20 * s[1] / s[0], 1.0, None, dict(zip(events, s, strict=True)))
+        for s in samples
+    ]
     readings = iter([(5.0, 5.0, 5.0, 5.0), (105.0, 205.0, 15.0, 6.0)])
     monkeypatch.setattr(Counters, "__init__", lambda *_: None)
     monkeypatch.setattr(Counters, "read", lambda _: next(readings))

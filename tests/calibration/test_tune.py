@@ -58,7 +58,9 @@ def test_finds_a_pair_of_cores(cli, settings):
 def test_moves_processes_aside_and_back_with_those_they_started():
     cores = os.sched_getaffinity(0)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-    with subprocess.Popen(["sh", "-c", "read go; sh -c 'echo $$; read stop'; true"], **pipes) as shell:
+    with subprocess.Popen(
+        ["sh", "-c", "read go; sh -c 'echo $$; read stop'; true"], **pipes
+    ) as shell:
         assert journal.move_threads([shell.pid], min(cores)) == 1
         shell.stdin.write(b"\n")
         ours = [shell.pid, int(shell.stdout.readline())]
@@ -85,5 +87,8 @@ def test_the_lag_belongs_to_the_channel_and_needs_this_machines_channel(cli):
         assert "this channel is this machine's" in said
         with joulegauge.open_meter(daemon.url(1)) as meter:
             store_lag(meter.info.identity, 0.025)
-        with joulegauge.open_meter(daemon.url(1)) as one, joulegauge.open_meter(daemon.url(2)) as two:
+        with (
+            joulegauge.open_meter(daemon.url(1)) as one,
+            joulegauge.open_meter(daemon.url(2)) as two,
+        ):
             assert (one.info.lag_s, two.info.lag_s) == (0.025, None)

@@ -30,6 +30,7 @@ void wait_for_samples(SampleSet& set) {
     set.counts[i] = !wild ? lround(512 + 400 * wave) : int(true_s) % 3 ? rail : rand() % 1024;
   }
 }
+bool falling_behind() { return false; }
 uint32_t now_us() { return time_us + period_us; }
 void show_fault(bool) {}
 int16_t receive() { return line_budget-- > 0 ? getchar() : -1; }

@@ -16,7 +16,10 @@ WATTS = (120, 120, 120, 72)
 
 
 def four_loads():
-    return [Load(*pair) for pair in zip(("resistive", "pfc", "rectifier", "inductive"), WATTS, strict=True)]
+    return [
+        Load(*pair)
+        for pair in zip(("resistive", "pfc", "rectifier", "inductive"), WATTS, strict=True)
+    ]
 
 
 def read(emontx, count, **changes):
@@ -56,15 +59,17 @@ def test_reports_at_the_stored_rate_and_details_add_up_to_the_counts(report_hz):
     assert [r.sequence - first.sequence for r in reports] == list(range(len(reports)))
     details = [detail for report in rest for detail in report.details]
     assert sum(detail[2] for detail in details) == rest[-1].energy_uj[0] - first.energy_uj[0]
-    assert 2 * sum(detail[0] for detail in details) == pytest.approx(rest[-1].end_us - first.end_us, abs=2)
+    assert 2 * sum(detail[0] for detail in details) == pytest.approx(
+        rest[-1].end_us - first.end_us, abs=2
+    )
 
 
 def test_reports_at_the_next_crossing_when_asked():
     emontx = VirtualEmonTx(four_loads())
-    read(emontx, 1)
+    last_s = read(emontx, 1)[0].end_us / 1e6
+    emontx.run_until(last_s + 0.06)
     emontx.write(wire.REPORT_NOW)
-    asked_s = emontx.now_s
-    assert 0 < Link(emontx).report().end_us / 1e6 - asked_s < 0.01
+    assert 0.05 < Link(emontx).report().end_us / 1e6 - last_s < 0.07
 
 
 def test_a_blank_meter_gives_no_watts():

@@ -47,7 +47,9 @@ def hostile_line(seed, settings_too):
     for _ in range(3000):
         damaged = bytearray(wire.set_settings(SETTINGS))
         damaged[draw.randrange(1, len(damaged) - 1)] ^= draw.randrange(1, 256)
-        odd = bytes([draw.choice(b"sgrax"), 1]) + draw.randbytes(draw.choice([0, 5, 66, 67, 68, 300]))
+        odd = bytes([draw.choice(b"sgrax"), 1]) + draw.randbytes(
+            draw.choice([0, 5, 66, 67, 68, 300])
+        )
         extreme = Settings(
             1,
             draw.choice([67, 68, 208, 209]),
@@ -56,7 +58,9 @@ def hostile_line(seed, settings_too):
             (ChannelSettings(draw.choice([-200.0, 200.0]), draw.choice([-15.0, 15.0])),) * 4,
         )
         choices = [*good, damaged, wire.frame(odd), draw.randbytes(50), b"\xdb" * 3, b"\xc0\xdb"]
-        pieces.append(draw.choice(choices + [wire.set_settings(extreme)] * (draw.random() < settings_too)))
+        pieces.append(
+            draw.choice(choices + [wire.set_settings(extreme)] * (draw.random() < settings_too))
+        )
     return b"".join(pieces)
 
 

@@ -103,7 +103,7 @@ def test_builds_from_nothing_without_warnings(tmp_path, monkeypatch, cli):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     cli("flash", "--build-only", tmp_path / "out.hex")
     folder = build_image().parent
-    assert (tmp_path / "out.hex").read_bytes() == (folder / "system.hex").read_bytes()
+    assert (tmp_path / "out.hex").read_text() == (folder / "system.hex").read_text()
     run_platformio(folder, "system", "-t", "clean")
     output = run_platformio(folder, "system")
     assert "Compiling" in output

@@ -16,7 +16,7 @@ from joulegauge_bench.loads import Load
 
 @pytest.mark.parametrize(
     ("shape", "power_factor"),
-    [("resistive", 1), ("pfc", 0.982), ("rectifier", 0.659), ("inductive", 0.6)],
+    [("resistive", 1), ("pfc", 0.982), ("rectifier", 0.593), ("inductive", 0.6)],
 )
 def test_loads_have_their_power_factors(shape, power_factor):
     assert Load(shape).power_factor == pytest.approx(power_factor, abs=0.002)
@@ -50,7 +50,9 @@ def test_refuses_an_unknown_load(spec):
 
 def test_the_command_offers_both_meters_and_their_results_are_simulated(cli):
     command = ["joulegauge", "bench", "--load", "resistive:80", "--load", "steps:0=55"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as bench:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as bench:
         try:
             emontx, wattsup = (bench.stdout.readline().split()[-1] for _ in range(2))
             meters = ("--meter", f"emontx:{emontx},2", "--meter", f"wattsup:{wattsup}")

@@ -87,7 +87,9 @@ def test_a_counter_that_wraps_and_a_hole_are_gaps(joules):
 def test_gives_a_result_for_each_window(cli, tmp_path):
     (tmp_path / "t.csv").write_text("time_s,power_w\n" + "".join(f"{t},50\n" for t in range(100)))
     (tmp_path / "w.csv").write_text("start_s,end_s\n1,2\n10.25,50\n")
-    done = cli("analyze", "t.csv", "--windows", "w.csv", "--json", "-", "--plot", "p.svg", cwd=tmp_path)
+    done = cli(
+        "analyze", "t.csv", "--windows", "w.csv", "--json", "-", "--plot", "p.svg", cwd=tmp_path
+    )
     assert [result["joules"] for result in json.loads(done.stdout)["results"]] == [50, 1987.5]
     (tmp_path / "w.csv").write_text("start_s,end_s\n90,120\n")
     said = cli("analyze", "t.csv", "--windows", "w.csv", cwd=tmp_path, status=1).stderr

@@ -53,15 +53,21 @@ def test_finds_a_real_difference_and_calls_it_cpu_time(cli):
     (found,) = report["comparisons"]
     assert (found["different"], found["quantity"]) == (True, "CPU time")
     assert 2 < found["low"] <= found["ratio"] <= found["high"]
-    starts = sorted((run["start_s"], i) for i, r in enumerate(report["results"]) for run in r["runs"])
+    starts = sorted(
+        (run["start_s"], i) for i, r in enumerate(report["results"]) for run in r["runs"]
+    )
     assert all({a[1], b[1]} == {0, 1} for a, b in zip(starts[::2], starts[1::2], strict=True))
     assert "times the CPU time of" in done.stderr
 
 
 def test_is_a_regression_gate(cli):
-    assert "the limit is 5.0%" in cli("compare", "--fail-above", "5%", LIGHT, HEAVY, status=1).stderr
+    assert (
+        "the limit is 5.0%" in cli("compare", "--fail-above", "5%", LIGHT, HEAVY, status=1).stderr
+    )
     cli("compare", "--fail-above", "5%", HEAVY, LIGHT)
-    assert "never show" in cli("compare", "--fail-above", "5%", "-r3", LIGHT, HEAVY, status=1).stderr
+    assert (
+        "never show" in cli("compare", "--fail-above", "5%", "-r3", LIGHT, HEAVY, status=1).stderr
+    )
 
 
 def test_says_when_there_are_too_few_runs(cli):

@@ -155,8 +155,20 @@ def test_an_unconfigured_meter_is_a_sentence_until_it_is_configured(cli):
         device = rig.emontx_port.path
         run = ("run", "--meter", f"emontx:{device}", "--json", "-", "sleep", "0.2")
         assert "Run: joulegauge configure" in cli(*run, status=125).stderr
-        assert "blank meter needs" in cli("configure", "--device", device, "--adapter", "us", status=1).stderr
-        options = ("--adapter", "US", "--ct", "act-0750", "--sample-hz", "1200", "--report-hz", "20")
+        assert (
+            "blank meter needs"
+            in cli("configure", "--device", device, "--adapter", "us", status=1).stderr
+        )
+        options = (
+            "--adapter",
+            "US",
+            "--ct",
+            "act-0750",
+            "--sample-hz",
+            "1200",
+            "--report-hz",
+            "20",
+        )
         assert "1202 sets and 20 reports" in cli("configure", "--device", device, *options).stdout
         result = json.loads(cli(*run).stdout)["results"][0]
         assert result["kind"] == "simulated"
@@ -166,6 +178,10 @@ def test_an_unconfigured_meter_is_a_sentence_until_it_is_configured(cli):
 def test_the_daemon_loads_no_scipy():
     modules = "service", "mqtt", "web", "recorder"
     code = "".join(f"import joulegauge.daemon.{name}\n" for name in modules)
-    done = subprocess.run([sys.executable, "-c", code + "import sys; print(*sys.modules)"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code + "import sys; print(*sys.modules)"],
+        capture_output=True,
+        text=True,
+    )
     assert "aiohttp" in done.stdout.split()
     assert not {"scipy", "numpy"} & set(done.stdout.split())

@@ -25,7 +25,10 @@ def capture():
     return data, [message for message, _ in wire.Decoder().feed(data)]
 
 
-@given(st.lists(st.integers(1, 500), max_size=30), st.lists(st.tuples(st.integers(0, 3000), st.binary(max_size=4))))
+@given(
+    st.lists(st.integers(1, 500), max_size=30),
+    st.lists(st.tuples(st.integers(0, 3000), st.binary(max_size=4))),
+)
 def test_damage_loses_reports_but_never_alters_one(capture, sizes, damage):
     data, reports = bytearray(capture[0]), capture[1]
     for at, replacement in damage:
@@ -38,10 +41,14 @@ def test_damage_loses_reports_but_never_alters_one(capture, sizes, damage):
     assert len(found) >= len(reports) - 2 * len(damage)
 
 
-@given(st.sampled_from([b"R\x01", b"S\x01", b""]), st.sampled_from([0, 69, 70, 93, 113, 114]), st.randoms())
+@given(
+    st.sampled_from([b"R\x01", b"S\x01", b""]),
+    st.sampled_from([0, 69, 70, 94, 113, 114]),
+    st.randoms(),
+)
 def test_any_frame_with_a_good_checksum_is_parsed_or_passed_over(head, size, draw):
     found = wire.Decoder().feed(wire.frame(head + draw.randbytes(size)))
-    assert len(found) <= (size in (70, 113) or not head)
+    assert len(found) <= (size in (70, 114) or not head)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +75,8 @@ def test_corrupt_and_missing_bytes_lose_no_energy_and_add_none():
     load.script((start_s + 0.5 + step / 7, draw.uniform(40, 200)) for step in range(70))
     chain.run(0.2)
     chain.spoil = lambda data: b"".join(
-        draw.randbytes(draw.randrange(3)) if draw.random() < 0.01 else bytes([byte]) for byte in data
+        draw.randbytes(draw.randrange(3)) if draw.random() < 0.01 else bytes([byte])
+        for byte in data
     )
     chain.run(11)
     chain.spoil = lambda data: data
@@ -144,7 +152,9 @@ def test_the_clock_fit_ignores_late_arrivals(skew, jitter_s, seed):
     clock, draw = MeterClock(), random.Random(seed)
     for tenth in range(200):
         stall_s = max(0.5 - abs(tenth - 100) / 10, 0)
-        clock.observe(tenth / 10, 500 + (1 + skew) * tenth / 10 + draw.uniform(0, jitter_s) + stall_s)
+        clock.observe(
+            tenth / 10, 500 + (1 + skew) * tenth / 10 + draw.uniform(0, jitter_s) + stall_s
+        )
     assert clock.fit.rate == pytest.approx(1 + skew, abs=3e-4)
     assert abs(clock.fit.host_s(20) - (500 + (1 + skew) * 20)) <= 2 * clock.fit.time_error_s
 

@@ -77,8 +77,14 @@ def test_serves_named_channels_metrics_health_and_a_live_page(tmp_path, browser)
         ('[[meter]]\ndevice = "x"\n[[meter]]\ndevice = "y"', "meter name 'emontx' is used twice"),
         ('[[meter]]\ndevice = "x"\nchannel = [{ct = 5, name = "a"}]', "<= 4"),
         ('[[meter]]\ndevice = "x"\nchannel = [{ct = 1, name = "2"}]', "not a number"),
-        ('[[meter]]\ndevice = "x"\nchannel = [{ct = 1, name = "a", lag = "soon"}]', "not a duration"),
-        (f'[[meter]]\ndevice = "x"\n[mqtt]\nurl = "mqt://me:{PASSWORD}@127.0.0.1"', "write the broker as"),
+        (
+            '[[meter]]\ndevice = "x"\nchannel = [{ct = 1, name = "a", lag = "soon"}]',
+            "not a duration",
+        ),
+        (
+            f'[[meter]]\ndevice = "x"\n[mqtt]\nurl = "mqt://me:{PASSWORD}@127.0.0.1"',
+            "write the broker as",
+        ),
     ],
 )
 def test_a_bad_config_is_a_sentence(cli, tmp_path, text, message):
@@ -95,7 +101,10 @@ class Broker:
         self.folder, self.port = folder, free_port()
         certificate = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem"
         names = "-subj /CN=broker -addext subjectAltName=IP:127.0.0.1"
-        for command in (f"{certificate} {names}", f"mosquitto_passwd -cb passwords lab {PASSWORD}"):
+        for command in (
+            f"{certificate} {names}",
+            f"mosquitto_passwd -c -b passwords lab {PASSWORD}",
+        ):
             subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
         settings = [f"user {getpass.getuser()}", f"listener {self.port} 127.0.0.1"]
         settings += ["certfile cert.pem", "keyfile key.pem", "password_file passwords"]
@@ -134,7 +143,9 @@ def test_publishes_over_tls_outlives_the_broker_and_leaves_a_will(tmp_path):
             daemon.wait_for_channel()
             for last in (False, True):
                 with broker.running() as seen:
-                    wait_until(lambda: sum(topic.startswith("homeassistant/") for topic in list(seen)) == 4)
+                    wait_until(
+                        lambda: sum(topic.startswith("homeassistant/") for topic in list(seen)) == 4
+                    )
                     wait_until(lambda: sum(topic.startswith("emon/") for topic in list(seen)) == 4)
                     wait_until(lambda: seen.get("joulegauge/desk/grace/status") == "offline")
                     assert seen["joulegauge/rack/status"] == "online"
@@ -144,8 +155,13 @@ def test_publishes_over_tls_outlives_the_broker_and_leaves_a_will(tmp_path):
     assert PASSWORD not in "".join(daemon.log)
     assert float(seen["emon/rack/ada_power"]) == pytest.approx(80, rel=0.03)
     assert float(seen["emon/rack/ada_energy"]) > 0
-    sensors = [json.loads(seen[topic]) for topic in seen if topic.startswith("homeassistant/sensor/")]
-    assert all(sensor["state_topic"].count("/") == 2 and sensor["state_topic"] in seen for sensor in sensors)
+    sensors = [
+        json.loads(seen[topic]) for topic in seen if topic.startswith("homeassistant/sensor/")
+    ]
+    assert all(
+        sensor["state_topic"].count("/") == 2 and sensor["state_topic"] in seen
+        for sensor in sensors
+    )
     classes = {(s["device_class"], s["state_class"], s["unit_of_measurement"]) for s in sensors}
     assert classes == {("power", "measurement", "W"), ("energy", "total_increasing", "Wh")}
 

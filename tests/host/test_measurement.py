@@ -33,7 +33,9 @@ def test_is_exact_when_power_steps_at_the_edges(start_s, length_s, levels_w, qui
     assert found.joules == pytest.approx(levels_w[1] * length_s, rel=1e-6)
 
 
-@given(st.lists(st.floats(0, 500), min_size=30, max_size=30), st.integers(0, 28), st.integers(1, 30))
+@given(
+    st.lists(st.floats(0, 500), min_size=30, max_size=30), st.integers(0, 28), st.integers(1, 30)
+)
 def test_windows_on_the_samples_give_the_counters_difference(powers_w, first, count):
     energy_j = [0.0, *itertools.accumulate(powers_w)]
     last = min(first + count, 30)
@@ -90,7 +92,9 @@ def test_short_processes_on_the_bench(lengths_s, options, worst):
     trials = processes(20, lengths_s, **options)
     assert max(abs(trial.error) for trial in trials) <= worst
     assert statistics.mean(trial.covered for trial in trials) >= 0.85
-    assert max(trial.wait_s for trial in trials) <= (0.045 if options.get("lag_known", True) else 0.17)
+    assert max(trial.wait_s for trial in trials) <= (
+        0.045 if options.get("lag_known", True) else 0.17
+    )
 
 
 @pytest.mark.parametrize("told_s", [0.03, None])

@@ -34,7 +34,9 @@ def test_identical_bursts_on_a_real_gpu_come_out_alike():
 @pytest.mark.parametrize("options", [[], ["--margin", "100ms"]])
 def test_analyze_agrees(cli, tmp_path, options):
     table = {"delimiter": ",", "comments": "", "fmt": "%.6f"}
-    np.savetxt(tmp_path / "t.csv", COUNTER[:, [0, 2]] / [1, 1000], header="time_s,energy_j", **table)
+    np.savetxt(
+        tmp_path / "t.csv", COUNTER[:, [0, 2]] / [1, 1000], header="time_s,energy_j", **table
+    )
     np.savetxt(tmp_path / "w.csv", SHORTEST, header="start_s,end_s", **table)
     done = cli("analyze", "t.csv", "--windows", "w.csv", "--json", "-", *options, cwd=tmp_path)
     assert_consistent([result["joules"] for result in json.loads(done.stdout)["results"]])

@@ -16,7 +16,11 @@ from joulegauge.units import parse_duration_s, parse_fraction, show
 def test_reads_durations_and_percentages():
     assert [parse_duration_s(t) for t in ("30ms", " 1.5 S", "10m", "2")] == [0.03, 1.5, 600, 2]
     assert parse_fraction("2.5%") == 0.025
-    for parse, text in ((parse_duration_s, "-1s"), (parse_duration_s, "nan"), (parse_fraction, "5")):
+    for parse, text in (
+        (parse_duration_s, "-1s"),
+        (parse_duration_s, "nan"),
+        (parse_fraction, "5"),
+    ):
         with pytest.raises(InputError, match="Write it like"):
             parse(text)
 

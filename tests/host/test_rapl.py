@@ -27,7 +27,11 @@ SERVER = {
     "intel-rapl:1": "package-1",
     "intel-rapl:1:0": "dram",
 }
-DIES = {"intel-rapl:0": "package-0-die-0", "intel-rapl:0:0": "core", "intel-rapl:1": "package-0-die-1"}
+DIES = {
+    "intel-rapl:0": "package-0-die-0",
+    "intel-rapl:0:0": "core",
+    "intel-rapl:1": "package-0-die-1",
+}
 
 
 class Machine:
@@ -120,7 +124,9 @@ def test_a_window_between_two_updates_is_not_zero(machine):
         assert 0 < block.joules < 2
 
 
-@pytest.mark.parametrize(("content", "reason"), [(b"garbage     ", "unreadable"), (b"%12d" % 0, "was reset")])
+@pytest.mark.parametrize(
+    ("content", "reason"), [(b"garbage     ", "unreadable"), (b"%12d" % 0, "was reset")]
+)
 def test_a_failed_read_or_a_reset_is_an_error_not_a_huge_number(machine, tmp_path, content, reason):
     counters = machine({"intel-rapl:0": "package-0"})
     counters.ranges["intel-rapl:0"] = 262_143_328_850
@@ -171,7 +177,9 @@ def test_overlapping_processes_are_shared_and_nested_ones_are_not(machine):
     with subprocess.Popen(command, **pipes) as first, subprocess.Popen(command, **pipes) as second:
         assert first.stdout.readline() == second.stdout.readline() == "\n"
         assert first.communicate("\n")[0] == second.communicate("\n")[0] == "True\n"
-    outer = f"import joulegauge, subprocess\nwith joulegauge.measure('rapl'): subprocess.run({command})"
+    outer = (
+        f"import joulegauge, subprocess\nwith joulegauge.measure('rapl'): subprocess.run({command})"
+    )
     outer = "import joulegauge.meters.rapl as r; r._STUCK_S = 30\n" + outer
     done = subprocess.run([sys.executable, "-c", outer], input="\n", capture_output=True, text=True)
     assert done.stdout == "\nFalse\n"

@@ -52,7 +52,9 @@ def calibrate_badly_built_meter(seed, readings=2500, check_s=5.0):
     mains = Mains(120.0, 60.0 if seed % 4 < 2 else 50.0, wander=0.005)
     adapter = Sensor(130.0, draw(0.9, 1.1), draw(-2, 2))
     ct = Sensor(5.0, draw(0.9, 1.1) * (-1) ** seed, adapter.phase_deg + draw(-5, 5))
-    calibration, emontx, line = begin([Load()], mains=mains, adapter=adapter, cts=[ct] * 4, seed=seed)
+    calibration, emontx, line = begin(
+        [Load()], mains=mains, adapter=adapter, cts=[ct] * 4, seed=seed
+    )
     scale = line.meter.scale = draw(0.985, 1.015)
     calibration.fit_load()
     calibration.verify(readings)

@@ -130,6 +130,7 @@ class Relay:
             while data := source.recv(65536):
                 self.flowing.wait()
                 sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
 
     def cut(self):
         while not self._sockets.empty():

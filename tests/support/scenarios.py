@@ -52,7 +52,9 @@ class Chain:
             self.run(0.05)
         trace = history.trace(index, start_s + sync.lead_s - reach_s, to_s)
         trace = on_host_clock(trace, start_s, end_s, sync, sync)
-        needed = next(i for i, time_s in enumerate(trace.times_s) if time_s >= end_s + reach_s - 1e-9)
+        needed = next(
+            i for i, time_s in enumerate(trace.times_s) if time_s >= end_s + reach_s - 1e-9
+        )
         trace = dataclasses.replace(
             trace, times_s=trace.times_s[: needed + 1], energy_j=trace.energy_j[: needed + 1]
         )
@@ -92,11 +94,15 @@ def _five_processes(lengths_s, seed, *, shape="pfc", hz=60.0, lag_s=0.0, lag_kno
     trials = []
     for _ in range(5):
         info = dataclasses.replace(chain.session.info("bench", 0), lag_s=told_s)
-        lead_s = margin_s(info, chain.session.history.fit.time_error_s + jitter_s / 2) + info.period_s
+        lead_s = (
+            margin_s(info, chain.session.history.fit.time_error_s + jitter_s / 2) + info.period_s
+        )
         burst_s = chain.now_s + 0.01 + chain.random.random() / 50
         start_s = burst_s + 0.06 + lead_s
         end_s = start_s + chain.random.uniform(*lengths_s)
-        load.script([(burst_s, BUSY_W), (burst_s + 0.06, IDLE_W), (start_s, BUSY_W), (end_s, IDLE_W)])
+        load.script(
+            [(burst_s, BUSY_W), (burst_s + 0.06, IDLE_W), (start_s, BUSY_W), (end_s, IDLE_W)]
+        )
         found, wait_s = chain.measure(start_s, end_s, lag_s=told_s, quiet=quiet, jitter_s=jitter_s)
         truth_j = load.energy_j(start_s, end_s)
         trials.append(Trial(found.joules / truth_j - 1, found.low <= truth_j <= found.high, wait_s))

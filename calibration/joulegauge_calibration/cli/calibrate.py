@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -130,8 +131,9 @@ def _guide(link: "Link", reference: "Reference", options: dict[str, Any]) -> Non
     with bar:
         fit = calibration.fit_load()
     reversed_ct = ", CT on backwards (corrected)" if fit.power_gain < 0 else ""
+    current_gain = abs(fit.power_gain) / fit.voltage_gain
     _say(
-        f"Voltage × {fit.voltage_gain:.4f}, current × {abs(fit.power_gain) / fit.voltage_gain:.4f}, "
+        f"Voltage × {fit.voltage_gain:.4f}, current × {current_gain:.4f}, "
         f"phase {fit.phase_deg:+.2f}°{reversed_ct}"
     )
     with bar:
@@ -182,9 +184,8 @@ class _ProgressBar(contextlib.ExitStack):
 
     def show(self, activity: str, share: float) -> None:
         if self._shown is None:
-            stream = click.get_text_stream("stderr")
             self._shown = self.enter_context(
-                click.progressbar(length=100, label=activity, file=stream)
+                click.progressbar(length=100, label=activity, file=sys.stderr)
             )
             self.callback(setattr, self, "_shown", None)
         self._shown.update(max(round(100 * share) - self._shown.pos, 0))

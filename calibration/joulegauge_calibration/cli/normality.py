@@ -33,7 +33,7 @@ def normality(readings: Path, json_path: str | None) -> None:
 
 def describe(verdict: "Verdict") -> str:
     return (
-        f"{verdict.n} readings, mean {verdict.mean_w:.2f} W, relative SD {verdict.relative_sd:.3%}\n"
+        f"{verdict.n} readings, mean {verdict.mean_w:.2f} W, SD {verdict.relative_sd:.3%}\n"
         f"Shapiro-Wilk: W = {verdict.w:.4f}, p = {verdict.p:.2g} as read; "
         f"W = {verdict.corrected_w:.4f}, p = {verdict.corrected_p:.2g} corrected"
     )

@@ -72,7 +72,8 @@ def _choose_cores(name: str | None, runs: int, apply: bool, say: Say) -> dict[st
         say(f"Trying pairs of cores ({meter.info.kind} by {meter.info.name})")
         for pair in cores.try_pairs(meter, runs):
             say(
-                f"  Command on {pair.command}, the rest on {pair.housekeeping}: SD {pair.relative_sd:.2%}"
+                f"  Command on {pair.command}, rest on {pair.housekeeping}: "
+                f"SD {pair.relative_sd:.2%}"
             )
             pairs.append(pair)
     best = min(pairs, key=lambda pair: pair.relative_sd)

@@ -32,8 +32,8 @@ def combine(steps: Sequence[tuple[float, float]]) -> float:
     step_w, lag_s = (statistics.median(values) for values in zip(*steps, strict=True))
     if step_w < _MIN_STEP_W:
         raise MeterError(
-            f"working every core moved the meter by {step_w:.1f} W. Check that this channel is this "
-            "machine's, and that the machine is otherwise idle"
+            f"working every core moved the meter by {step_w:.1f} W. Check that this channel is "
+            "this machine's, and that the machine is otherwise idle"
         )
     scatter_s = 1.48 * statistics.median(abs(found_s - lag_s) for _, found_s in steps)
     if scatter_s / len(steps) ** 0.5 > _MAX_DOUBT_S:

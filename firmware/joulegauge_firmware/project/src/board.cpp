@@ -117,6 +117,11 @@ void wait_for_samples(SampleSet& set) {
   wdt_reset();
 }
 
+bool falling_behind() {
+  const int8_t waiting = filling - taking;
+  return (waiting < 0 ? waiting + QUEUE_LENGTH : waiting) >= QUEUE_LENGTH / 4;
+}
+
 uint32_t now_us() {
   uint32_t start_us;
   uint16_t cycles;

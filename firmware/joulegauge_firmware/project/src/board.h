@@ -18,6 +18,7 @@ namespace board {
 void begin(uint16_t set_clocks);
 void set_period(uint16_t set_clocks);
 void wait_for_samples(SampleSet& set);
+bool falling_behind();
 uint32_t now_us();
 void show_fault(bool fault);
 

@@ -93,7 +93,9 @@ void loop() {
   board::wait_for_samples(set);
   if (integrator.add(set, half)) reports.add(half);
 
-  for (int16_t byte; (byte = board::receive()) >= 0;) {
+  // Samples come first. A flood of commands loses commands, and delays reports a little.
+  if (board::falling_behind()) return;
+  for (int16_t byte; !board::falling_behind() && (byte = board::receive()) >= 0;) {
     if (const uint8_t length = reader.add(byte)) obey(reader.payload(), length);
   }
   const SettingsStore::Progress progress = store.continue_save();

@@ -22,7 +22,9 @@ void ReportBuilder::add(const HalfCycle& half) {
   detail.centivolts = lround(100 * sqrt(half.volts_squared_us / half.length_us));
   for (uint8_t k = 0; k < CHANNELS; k++) {
     const int32_t energy_uj = lround(half.channels[k].real_uj);
-    detail.energy_uj[k] += energy_uj;
+    const int64_t sum_uj = int64_t(detail.energy_uj[k]) + energy_uj;
+    detail.energy_uj[k] = sum_uj;
+    if (detail.energy_uj[k] != sum_uj) total_.faults |= 1 << k;  // Over 17 kW, in slow reports.
     energy_uj_[k] += energy_uj;
     total_.channels[k].reactive_uj += half.channels[k].reactive_uj;
     total_.channels[k].amps_squared_us += half.channels[k].amps_squared_us;
