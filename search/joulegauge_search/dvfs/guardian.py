@@ -92,7 +92,7 @@ def _originals(machine: Machine) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def in_control(machine: Machine, lock: int) -> Iterator[int]:
-    """Take over every domain at full speed. Gives a pipe; the guardian acts once nobody holds it."""
+    """Take over every domain at full speed. Gives a pipe whose closing wakes the guardian."""
     command: Sequence[str] = (sys.executable, "-P", "-m", __name__, str(machine.folder))
     with subprocess.Popen(
         command,

@@ -60,7 +60,7 @@ class Settings(ctypes.Structure):
 
 class Summary(ctypes.Structure):
     _fields_ = (
-        *_fields(c_int64, "state verdict entries step rule_step changes overruns denied"),
+        *_fields(c_int64, "state verdict entries rule_step changes overruns denied"),
         *_fields(c_double, "mean_s intensity misses_per_instruction lost_s"),
         *_fields(c_double * MAX_STEPS, "time_s slowdown"),
     )

@@ -9,7 +9,7 @@ from joulegauge.storage import cache_folder, locked_folder
 from joulegauge_search.assembly.rebuild import run_tool
 
 SOURCES = Path(__file__).with_name("runtime")
-POLICY = ("regions.c", "pacing.c")
+POLICY = ("regions.c", "pacing.c", "planning.c")
 HOOK = "joulegauge_dvfs_hook"
 _COMMON = ("-std=gnu11", "-O2", "-Wall", "-Wextra", "-fno-math-errno", f"-I{SOURCES}")
 # A hook may not call the C library, and the watchdog thread has no thread-local storage.

@@ -28,8 +28,9 @@ _VERDICTS = {
     State.ON_TRIAL: "undecided",
     State.SCALED: "scaled",
 }
+_UNSURE = (State.ON_TRIAL, State.IRREGULAR)
 _TROUBLES: dict[int, str] = {
-    Status.NOT_STARTED: "the run time did not start. Is the program setuid, or from another version?",
+    Status.NOT_STARTED: "the run time failed to start, as it does if setuid or outdated",
     Status.NO_MEMORY: "the run time could not get memory",
     Status.TEXT_PROTECTED: "this system does not let a program change its own code",
     Status.NO_THREAD: "the run time needs Linux 5.9, a thread of its own and at most 256 others",
@@ -187,7 +188,6 @@ def _row(region: Region, summary: Summary, findings: Findings, names: dict[str, 
     khz = findings.machine.khz
     function, detail = (names.get(name, name) for name in (region.function, region.detail))
     name = {"loop": f"loop {detail} in {function}", "call": f"{detail} called by {function}"}
-    tested = summary.verdict in (State.SCALED, State.CPU_BOUND) or any(summary.time_s)
     step = max(range(1, len(khz)), key=summary.time_s.__getitem__)
     step = step if summary.verdict == State.SCALED and summary.time_s[step] else 0
     return RegionRow(
@@ -195,11 +195,11 @@ def _row(region: Region, summary: Summary, findings: Findings, names: dict[str, 
         region.source,
         summary.entries,
         summary.mean_s,
-        summary.intensity if (tested or summary.intensity) and summary.intensity >= 0 else None,
+        summary.intensity if summary.intensity >= 0 and summary.verdict not in _UNSURE else None,
         summary.misses_per_instruction if findings.shared.counted else None,
         _VERDICTS[State(summary.verdict)],
         khz[step],
-        khz[summary.rule_step] if tested and 0 <= summary.rule_step < len(khz) else None,
+        khz[summary.rule_step] if 0 <= summary.rule_step < len(khz) else None,
         summary.slowdown[step] if step else None,
         sum(summary.time_s[1:]),
         summary.changes,
@@ -260,6 +260,6 @@ def _estimated(findings: Findings, seconds: float) -> tuple[str, list[Setting]]:
 
 
 def _slowdown(summary: Summary, step: int, stretch: float) -> float:
-    if summary.slowdown[step]:
+    if summary.slowdown[step] and summary.verdict == State.SCALED:
         return min(max(float(summary.slowdown[step]), 0.0), stretch)
-    return stretch * (1 - max(float(summary.intensity), 0.0))
+    return stretch * (1 - max(float(summary.intensity), 0.0) * (summary.verdict == State.SCALED))

@@ -24,7 +24,7 @@ struct settings {
 
 struct summary {
     int64_t state, verdict; /* The verdict is the last state that a long-running region reached. */
-    int64_t entries, step, rule_step, changes, overruns, denied;
+    int64_t entries, rule_step, changes, overruns, denied;
     double mean_s, intensity, misses_per_instruction, lost_s;
     double time_s[MAX_STEPS];
     double slowdown[MAX_STEPS];
@@ -66,12 +66,17 @@ struct block {
 struct region {
     struct summary *summary;
     int parent, generation, samples, idle_hits, surprises, probes;
-    bool has_held;
-    double idle_since_s;
+    bool has_held, changed, dismissed; /* `dismissed`: its last trial found nothing to gain. */
+    double idle_since_s, rested_s;
     struct reading sum;
     /* A cost is seconds for each instruction, or for each entry where there are no counters. */
-    double cost, usual_cost, usual_misses, scatter, differences, blocks;
-    double evidence[MAX_STEPS];
+    double cost, warm_cost, usual_cost; /* At full speed: the last, a sum, and the mean. */
+    double step_cost[MAX_STEPS], evidence[MAX_STEPS]; /* A mean, and the entries behind it. */
+    double scatter;                                   /* The relative noise of one entry's cost. */
+    double usual_misses, controls, differences, blocks;
+    double hoped[MAX_STEPS];     /* The slowdown that planning assumes. */
+    double busy_s, busy_since_s; /* These give its share of the run time. */
+    struct region *next_scaled;
     struct block block;
 };
 
@@ -86,11 +91,14 @@ struct policy {
     struct settings settings;
     struct machine machine;
     struct totals *totals;
-    struct region *regions;
+    struct region *regions, *scaled; /* All of them, and a list of the chosen. */
     int region_count, thread_count;
     struct thread *threads;
     double start_s, look_s, hooks_at_look_s;
-    double exposure_s, probing_s, scaled_s;
+    double exposure_s;  /* What slowed entries may have lost that is not yet charged. */
+    double needed_s;    /* The credit that the largest recent entry needed in order to start. */
+    double variance_s2; /* Of all the measured losses. */
+    double probing_s, retrying_s, scaled_s;
     uint64_t random;
 };
 extern struct policy policy;
@@ -107,8 +115,6 @@ double policy_tick(void); /* Gives the time by which it must be called again. */
 void policy_end_thread(struct thread *);
 
 /* pacing.c: how fast a chosen region runs. */
-double rule_beta(const struct settings *, double memory, double concurrency);
-int step_at_least(const struct settings *, double beta);
 void pace_observe(struct region *, const struct reading *used);
 enum state pace_first_verdict(struct region *);
 void pace_enter(struct region *, struct thread *, double now_s);

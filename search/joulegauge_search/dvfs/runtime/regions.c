@@ -25,7 +25,8 @@ static void set_state(int index, enum state state) {
     struct region *region = &policy.regions[index];
     int64_t before = region->summary->state;
     region->summary->state = state;
-    if (state != WATCHED && state != SHORT && state != BUSY) region->summary->verdict = state;
+    bool undecided = state == ON_TRIAL && region->dismissed;
+    if (state >= CPU_BOUND && !undecided) region->summary->verdict = state;
     if (is_chosen(before) && is_chosen(state)) return;
     if (is_chosen(before)) {
         pace_forget(region);
@@ -64,6 +65,7 @@ static void judge(int index, bool holds_chosen) {
         return;
     }
     region->summary->mean_s = mean_s;
+    if (!region->summary->verdict) region->summary->intensity = region->summary->rule_step = NONE;
     if (holds_chosen) {
         split(index);
     } else if (parent && parent->summary->state == WATCHED && parent->samples == HOT_ENTRIES - 1) {
