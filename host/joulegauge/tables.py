@@ -21,6 +21,8 @@ _MAX_LINE = 100_000
 _BLOCK = 4_000_000  # Characters.
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 _OTHER_MARK = {".": ",", ",": "."}
+_COMMENT = re.compile(r"\s*(```|#(?![A-Z/0]+[!?]|N/A|#*[,;\t]|#{3,}$))")  # But not #DIV/0! or ####.
+_SUMMARY = re.compile(r'"?(grand )?(totals?|sum|average|mean):?"?[,;\t|]', re.IGNORECASE)
 _SPACES = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}\b)")
 
 
@@ -49,7 +51,10 @@ def read_table(
         layout = _find_header(path, top, choose) or _find_bare_column(path, top, bare)
         if layout is None:
             raise InputError(f"{path} has no header that names {expected}, or is not UTF-8 text")
-        blocks = [layout.parse(lines) for lines in _blocks(path, file, top[layout.line :])]
+        try:
+            blocks = [layout.parse(lines) for lines in _blocks(path, file, top[layout.line :])]
+        except csv.Error as error:
+            raise InputError(f"{path} has a stray quotation mark ({error})") from error
     rows = np.concatenate(blocks)
     if not len(rows):
         raise InputError(f"{path} has no rows")
@@ -67,11 +72,16 @@ def _blocks(path: Path, file: TextIO, top: list[str]) -> Iterator[list[str]]:
     yield []
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def _split(
+    lines: list[str], separator: str, *, strict: bool = True
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row's last line, counting from 1, and its cells."""
     if separator == " ":
-        return line.split()
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
+        yield from enumerate(map(str.split, lines), 1)
+        return
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    for cells in reader:
+        yield reader.line_num, [cell.strip() for cell in cells]
 
 
 class _Layout:
@@ -85,6 +95,7 @@ class _Layout:
         self._decimal_mark: str | None = None
 
     def parse(self, lines: list[str]) -> Column:
+        lines[-5:] = ["" if _SUMMARY.match(line) else line for line in lines[-5:]]
         rows = self._parse_clean(lines) if self._decimal_mark else None
         if rows is None:
             self._decimal_mark = self._decimal_mark or self._find_decimal_mark(lines)
@@ -121,17 +132,15 @@ class _Layout:
             if rows.shape[1] != len(self.names):
                 return None
             rows = rows[:, list(self.columns.values())]
-        return rows if np.isfinite(rows).all() else None
+        swallowed = len(rows) != len(lines) and '"' in text  # By a quotation that never closes.
+        return rows if np.isfinite(rows).all() and not swallowed else None
 
     def _rows(self, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
-        for number, line in enumerate(lines, self.line + 1):
-            try:
-                cells = _cells(line, self.separator)
-            except csv.Error as error:
-                raise InputError(f"{self.path}, line {number}: {error}") from error
-            repeats_header = cells and column_name(cells[0]) == self.names[0] != ""
-            if not any(cells) or line.lstrip().startswith("#") or repeats_header:
-                continue
+        kept = ["" if _COMMENT.match(line) else line for line in lines]
+        for offset, cells in _split(kept, self.separator):
+            number = self.line + offset
+            if not any(cells) or column_name(cells[0]) == self.names[0] != "":
+                continue  # An empty row, or the header again where files were joined.
             if any(cells[len(self.names) :]):
                 raise InputError(
                     f"{self.path}, line {number} has more cells than the header. "
@@ -185,7 +194,8 @@ def _find_header(
 ) -> _Layout | None:
     for number, line in enumerate(top, 1):
         for separator in sorted(_SEPARATORS, key=lambda mark: (mark == " ", mark not in line)):
-            names = [column_name(cell) for cell in _cells(line.replace("\0", "?"), separator)]
+            cells = next(_split([line], separator, strict=False))[1]
+            names = [column_name(cell) for cell in cells]
             if wanted := choose(names):
                 if twice := [name for name in wanted if names.count(name) > 1]:
                     raise InputError(f"{path} has two columns called {twice[0]}. Remove one")

@@ -2,9 +2,8 @@
 
 import statistics
 
-from support.calibrating import calibrate_badly_built_meter, synthetic_readings
-
 from joulegauge_calibration.normality import check_readings
+from support.calibrating import calibrate_badly_built_meter, synthetic_readings
 
 residues = [calibrate_badly_built_meter(seed) for seed in range(20)]
 for shape in residues[0].errors:

@@ -10,7 +10,6 @@ import urllib.request
 from pathlib import Path
 
 import psutil
-from support.live import Daemon
 
 from joulegauge.emontx import wire
 from joulegauge.emontx.history import History
@@ -18,6 +17,7 @@ from joulegauge.emontx.link import Link
 from joulegauge_bench.emontx import VirtualEmonTx
 from joulegauge_bench.loads import Load
 from joulegauge_bench.rig import STEP_S, Rig
+from support.live import Daemon
 
 SECONDS = 20
 
@@ -77,7 +77,8 @@ def serve(clients, *options):
             sequences.setdefault(client, []).append(state["sequence"])
     lost = sum(seen[-1] - seen[0] + 1 - len(seen) for seen in sequences.values())
     print(
-        f"{len(sequences)} clients {' '.join(options[::2])}: {share:.1%} of a core, {megabytes:.0f} MB, "
+        f"{len(sequences)} clients {' '.join(options[::2])}: "
+        f"{share:.1%} of a core, {megabytes:.0f} MB, "
         f"99th-percentile delay {1000 * statistics.quantiles(delays_s, n=100)[98]:.1f} ms, "
         f"{lost} of {len(delays_s)} reports lost",
         flush=True,
@@ -108,9 +109,7 @@ def two_weeks():
         history.add(later, second)
         if second % 86_400 == 86_399:
             megabytes.append(psutil.Process().memory_info().rss / 1e6)
-    print(
-        f"Memory after 1, 7 and 14 days: {megabytes[0]:.1f}, {megabytes[6]:.1f}, {megabytes[13]:.1f} MB"
-    )
+    print("MB after 1, 7 and 14 days:", *(round(megabytes[day], 1) for day in (0, 6, 13)))
 
 
 serve(10)

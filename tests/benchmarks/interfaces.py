@@ -9,10 +9,10 @@ import timeit
 from pathlib import Path
 
 import click
-from support.live import Daemon, live_bench
 
 import joulegauge
 from joulegauge.cli.main import joulegauge as commands
+from support.live import Daemon, live_bench
 
 DAY = 86_400 * 120
 
@@ -77,7 +77,8 @@ def api(name, label):
     time.sleep(0.5)
     reading_s = timeit.timeit(lambda: [block.joules for block in blocks], number=1) / len(blocks)
     print(
-        f"| `measure()` on {label}: entering and leaving; reading | {seconds * 1e6:.1f} µs; {reading_s * 1e3:.2f} ms | |"
+        f"| `measure()` on {label}: entering and leaving; reading "
+        f"| {seconds * 1e6:.1f} µs; {reading_s * 1e3:.2f} ms | |"
     )
 
 
@@ -90,7 +91,8 @@ def waiting(url):
             meter.measure(window, quiet=True)
             waits_s.append(time.monotonic() - window.end.host_s)
     print(
-        f"| From a window's end to its result, transport included | {1000 * statistics.median(waits_s):.0f} ms | |"
+        f"| From a window's end to its result, transport included "
+        f"| {1000 * statistics.median(waits_s):.0f} ms | |"
     )
 
 
@@ -101,7 +103,8 @@ helps = {
 }
 slowest = max(helps, key=helps.get)
 print(
-    f"| The slowest `--help` ({slowest or 'the top level'}) | {helps[slowest][0]:.3f} s | {helps[slowest][1]:.0f} MB |"
+    f"| The slowest `--help` ({slowest or 'the top level'}) "
+    f"| {helps[slowest][0]:.3f} s | {helps[slowest][1]:.0f} MB |"
 )
 show("`run --meter model -- true`", "run", "--meter", "model", "true", repeats=21)
 for runs in (100, 1000):

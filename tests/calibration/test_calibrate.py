@@ -5,8 +5,6 @@ import signal
 import subprocess
 
 import pytest
-from support.calibrating import begin, calibrate_badly_built_meter
-from support.live import live_bench
 
 from joulegauge import MeterError
 from joulegauge.emontx.link import Link
@@ -16,6 +14,8 @@ from joulegauge_bench.emontx import Sensor
 from joulegauge_bench.loads import Load
 from joulegauge_calibration.fitting import Fit
 from joulegauge_calibration.references import TypedReference
+from support.calibrating import begin, calibrate_badly_built_meter
+from support.live import live_bench
 
 
 @pytest.mark.parametrize("seed", [1, 2])

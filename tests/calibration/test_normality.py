@@ -6,9 +6,9 @@ import statistics
 import numpy as np
 import pytest
 from scipy import stats
-from support.calibrating import synthetic_readings
 
 from joulegauge_calibration.normality import check_readings
+from support.calibrating import synthetic_readings
 
 
 def test_a_healthy_meter_passes_although_quantised_on_wandering_mains():

@@ -5,13 +5,13 @@ import os
 import subprocess
 
 import pytest
-from support.live import Daemon, live_bench
-from support.scenarios import started_chain
 
 import joulegauge
 from joulegauge.preferences import store_lag
 from joulegauge_bench.loads import Load
 from joulegauge_calibration.tuning import journal, lag
+from support.live import Daemon, live_bench
+from support.scenarios import started_chain
 
 NOISY = {
     "cpufreq/policy0/scaling_governor": "powersave",

@@ -4,11 +4,11 @@ import json
 import subprocess
 
 import pytest
-from support.live import Daemon, live_bench
 
 from joulegauge import InputError
 from joulegauge_bench.chip import read_hex
 from joulegauge_firmware import upload
+from support.live import Daemon, live_bench
 
 STOCK = r"""
 #include <avr/io.h>

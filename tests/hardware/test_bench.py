@@ -5,13 +5,13 @@ import math
 import subprocess
 
 import pytest
-from support.live import assert_steady
 
 from joulegauge import InputError
 from joulegauge.emontx.link import Link
 from joulegauge_bench.emontx import VirtualEmonTx
 from joulegauge_bench.load_specs import parse_load
 from joulegauge_bench.loads import Load
+from support.live import assert_steady
 
 
 @pytest.mark.parametrize(

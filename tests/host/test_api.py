@@ -7,10 +7,10 @@ import threading
 import time
 
 import pytest
-from support.live import wait_until
 
 import joulegauge
 from joulegauge import sharing
+from support.live import wait_until
 
 
 def burn(seconds):
@@ -64,7 +64,8 @@ def test_threads_that_overlap_are_marked_shared():
 
 
 def test_counts_a_child_that_is_still_running():
-    worker = "import time\ninput()\nt = time.process_time()\nwhile time.process_time() < t + 0.2: pass\nprint()\ninput()"
+    worker = "import time\ninput()\nt = time.process_time()\n"
+    worker += "while time.process_time() < t + 0.2: pass\nprint()\ninput()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen([sys.executable, "-uc", worker], **pipes) as child:
         with joulegauge.measure("model") as block:

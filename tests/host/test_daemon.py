@@ -9,13 +9,13 @@ import threading
 import time
 
 import pytest
-from support.live import Daemon, assert_steady, live_bench, wait_until
 
 import joulegauge
 from joulegauge.daemon import tcp
 from joulegauge.meters import tcp as client_side
 from joulegauge_bench.emontx import Sensor
 from joulegauge_bench.loads import Load
+from support.live import Daemon, assert_steady, live_bench, wait_until
 
 pytestmark = pytest.mark.xdist_group("daemon")
 

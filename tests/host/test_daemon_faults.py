@@ -8,7 +8,6 @@ import threading
 import time
 
 import pytest
-from support.live import Daemon, Relay, assert_steady, free_port, live_bench, wait_until
 
 import joulegauge
 from joulegauge import MeterError
@@ -16,6 +15,7 @@ from joulegauge.traces import recording
 from joulegauge.traces.analysis import analyze, read_trace
 from joulegauge_bench.loads import Load
 from joulegauge_bench.terminal import Terminal
+from support.live import Daemon, Relay, assert_steady, free_port, live_bench, wait_until
 
 
 def assert_measures(meter):
@@ -81,7 +81,7 @@ def test_a_noisy_line_a_stall_a_cut_connection_and_a_daemon_restart():
             across_restart = joulegauge.measure(meter).__enter__()
         with Daemon("--device", rig.emontx_port.path, port=port):
             across_restart.__exit__()
-            with pytest.raises(MeterError, match=r"readings of .* begin"):
+            with pytest.raises(MeterError, match="gap in this window: the daemon started"):
                 _ = across_restart.joules
             assert_measures(meter)
         meter.close()
@@ -125,7 +125,8 @@ def test_a_full_disk_costs_only_the_recording(tmp_path):
     with live_bench() as rig:
         serve = f"joulegauge serve --device {rig.emontx_port.path} --listen 0 --record {folder}"
         script = f"cat /dev/zero > {folder}/filler; {serve} & read go; rm {folder}/filler; "
-        script += f"until test -s {folder}/1/trace-*.csv; do sleep 0.1; done; echo recovered >&2; read stop; kill $!"
+        script += f"until test -s {folder}/1/trace-*.csv; do sleep 0.1; done; "
+        script += "echo recovered >&2; read stop; kill $!"
         small_disk = ["bwrap", "--dev-bind", "/", "/", "--size", "65536", "--tmpfs", folder]
         pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "bufsize": 1}
         with subprocess.Popen([*small_disk, "sh", "-c", script], **pipes) as shell:

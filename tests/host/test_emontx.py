@@ -6,7 +6,6 @@ import random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.scenarios import started_chain
 
 from joulegauge import MeterError
 from joulegauge.emontx import wire
@@ -15,6 +14,7 @@ from joulegauge.emontx.history import History
 from joulegauge.series import Series
 from joulegauge_bench.emontx import Sensor, VirtualEmonTx
 from joulegauge_bench.loads import Load, Mains
+from support.scenarios import started_chain
 
 
 @pytest.fixture(scope="module")

@@ -12,10 +12,10 @@ from pathlib import Path
 import paho.mqtt.client as paho
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from support.live import Daemon, free_port, live_bench, wait_until
 
 import joulegauge
 from joulegauge_bench.loads import Load
+from support.live import Daemon, free_port, live_bench, wait_until
 
 ODD_NAME = "<img src=x onerror=alert(1)>/+#"
 PASSWORD = "s3cret-pa55"

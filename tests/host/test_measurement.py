@@ -6,10 +6,11 @@ import statistics
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.scenarios import processes, started_chain
 
 from joulegauge import Gap, MeterError, MeterInfo, Trace, measure_window
+from joulegauge.meters.clock_sync import Sync, best_sync
 from joulegauge_bench.loads import Load
+from support.scenarios import processes, started_chain
 
 INFO = MeterInfo("meter", "measured", "wall", 0.01)
 SHORT = (0.09, 0.11)
@@ -110,3 +111,10 @@ def test_adjacent_windows_add_up_within_their_intervals(told_s):
     assert sum(part.high for part in parts) >= whole.low
     for part, span_s in zip(parts, spans_s, strict=False):
         assert abs(part.joules - load.energy_j(*span_s)) <= part.high - part.low
+
+
+def test_drift_between_two_machines_cancels_between_syncs():
+    syncs = [Sync(at_s, 500 + 8e-5 * at_s, 1e-4) for at_s in (0, 200)]
+    for at_s in (0.5, 100, 230):
+        found = best_sync(syncs, at_s)
+        assert abs(found.lead_s - (500 + 8e-5 * at_s)) <= found.error_at_s(at_s) <= 0.0032

@@ -11,6 +11,7 @@ import sys
 
 import psutil
 import pytest
+
 from support.live import free_port, wait_until
 
 BURN = "import sys, time\nwhile time.process_time() < float(sys.argv[1]): pass"
@@ -121,7 +122,7 @@ def test_a_signal_reaches_the_command_and_there_is_still_a_report(number):
 
 def test_ctrl_c_at_a_terminal_reaches_the_command_once():
     count = (
-        "import signal as s, sys\ns.pthread_sigmask(s.SIG_BLOCK, [2]); print('GO'.lower(), flush=True)\n"
+        "import signal as s, sys\ns.pthread_sigmask(s.SIG_BLOCK, [2]); print(flush=True)\n"
         "s.sigwait([2]); sys.exit(11 if s.sigtimedwait([2], 0.3) else 10)"
     )
     ours, theirs = pty.openpty()
@@ -158,7 +159,7 @@ def test_a_failing_run_is_never_averaged_in_silently(run):
 
 
 def test_repeats_until_precise_and_notes_an_outlier(run):
-    script = f"if test -e warm; then python -c '{BURN}' 0.05; else python -c '{BURN}' 0.5; fi; touch warm"
+    script = f"python -c '{BURN}' $(test -e warm && echo 0.05 || echo 0.5); touch warm"
     done = run("--precision", "300%", "sh", "-c", script)
     assert len(done.result["runs"]) == 10
     assert "outlier" in done.stderr

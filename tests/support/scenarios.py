@@ -5,7 +5,7 @@ import random
 
 from joulegauge.emontx.session import Session
 from joulegauge.measurement import margin_s, measure_window
-from joulegauge.meters.tcp import Sync, on_host_clock
+from joulegauge.meters.clock_sync import Sync, on_host_clock
 from joulegauge_bench.emontx import VirtualEmonTx
 from joulegauge_bench.loads import Load, Mains
 

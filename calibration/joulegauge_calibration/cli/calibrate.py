@@ -158,7 +158,7 @@ def _store(link: "Link", old: "Settings", new: "Settings") -> "Settings":
     from joulegauge_calibration.backups import replace_settings
 
     if kept := replace_settings(link, old, new):
-        _say(f"The earlier calibration is kept in {kept}")
+        _say(f"The earlier settings are saved in {kept}")
     _say(f"Stored, and read back.\n{configure.describe(new)}")
     return new
 

@@ -59,7 +59,7 @@ def configure(
         if any(value is not None for value in wanted.values()):
             settings = configured(old, request)
             if kept := replace_settings(link, old, settings):
-                click.echo(f"The earlier calibration is kept in {kept}", err=True)
+                click.echo(f"The earlier settings are saved in {kept}", err=True)
     click.echo(describe(settings), err=json_path == "-")
     emit_json(json_path, {**dataclasses.asdict(settings), "sample_hz": settings.sample_hz})
 

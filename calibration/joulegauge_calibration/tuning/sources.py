@@ -68,9 +68,9 @@ SWITCHES = (
 
 def other_load(seconds: float = 0.5) -> Finding:
     """How much CPU everything else is using, and what uses the most."""
-    before = _cpu_s_by_process()
+    start_s, before = time.monotonic(), _cpu_s_by_process()
     time.sleep(seconds)
-    after = _cpu_s_by_process()
+    seconds, after = time.monotonic() - start_s, _cpu_s_by_process()
     cores = {key: (cpu_s - before.get(key, 0.0)) / seconds for key, cpu_s in after.items()}
     worst = sorted((key for key in cores if cores[key] > 0), key=lambda key: -cores[key])[:3]
     noisy = sum(cores.values()) > _BUSY_CORES

@@ -24,6 +24,8 @@ class _Wrapper(click.Command):
     def invoke(self, ctx: click.Context) -> None:
         try:
             super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(130)
         except (JoulegaugeError, OSError, click.UsageError) as error:
             click.echo(f"joulegauge: {error}", err=True)
             sys.exit(error.status if isinstance(error, LaunchError) else OWN_FAILURE)

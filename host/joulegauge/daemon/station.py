@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from joulegauge.emontx import wire
+from joulegauge.emontx.faults import explain
 from joulegauge.emontx.history import Step
 from joulegauge.emontx.session import SILENCE_S, START_S, Session
+from joulegauge.emontx.wire import BAUD, Fault
 from joulegauge.errors import MeterError
 from joulegauge.serial_port import Port
 
@@ -32,16 +33,13 @@ class Station:
 
     async def run(self) -> None:
         """Reopen the port whenever it is lost, and log each change of state."""
-        logged: str | None = ""
+        logged = None
         try:
             while True:
                 if self._port is None:
                     await self._open()
-                outage = self.session.outage(time.monotonic())
-                if outage != logged and (outage or self.session.ready):
-                    level = logging.WARNING if outage else logging.INFO
-                    log.log(level, "%s: %s", self.name, outage or f"reading {self.session.device}")
-                    logged = outage
+                if (state := self._state()) not in (logged, None):
+                    log.info("%s: %s", self.name, logged := state)
                 await asyncio.sleep(_RETRY_S)
         finally:
             self._close("the daemon is stopping")
@@ -68,6 +66,16 @@ class Station:
             self.session.request_report(now_s)
             await self._wait_for_news(0.05)
 
+    def _state(self) -> str | None:
+        """What is worth logging, or None while the meter starts."""
+        session = self.session
+        if outage := session.outage(time.monotonic()):
+            return outage
+        if not session.ready or session.history.last is None:
+            return None
+        unusable = session.history.last.report.faults & (Fault.NO_MAINS | Fault.NOT_CONFIGURED)
+        return explain(unusable, 0) or f"reading {session.device}"
+
     async def _wait_for_news(self, timeout_s: float) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
@@ -75,7 +83,7 @@ class Station:
 
     async def _open(self) -> None:
         try:
-            self._port = await asyncio.to_thread(Port, self._path, wire.BAUD)
+            self._port = await asyncio.to_thread(Port, self._path, BAUD)
         except MeterError as error:
             self.session.closed(str(error))
         else:

@@ -5,7 +5,6 @@ import socket
 import threading
 import time
 from collections import deque
-from typing import NamedTuple
 from urllib.parse import unquote
 
 import msgspec
@@ -14,42 +13,15 @@ from joulegauge.addresses import parse_address, show_address
 from joulegauge.daemon import messages
 from joulegauge.errors import MeterError
 from joulegauge.meters.base import Mark, Meter
-from joulegauge.trace import Gap, Trace
+from joulegauge.meters.clock_sync import Sync, best_sync, on_host_clock
+from joulegauge.trace import Trace
 
 _CONNECT_S = 5.0
 _ANSWER_S = 20.0  # The daemon answers, or gives up, sooner than this.
 _MAX_REPLY_BYTES = 1 << 20
-_DRIFT = 1e-4  # Two crystals, at their worst.
 _PINGS = 8
 _RESYNC_S = 5.0
 _decode = msgspec.json.Decoder(messages.Reply).decode
-
-
-class Sync(NamedTuple):
-    """One exchange of times, as in NTP."""
-
-    host_s: float
-    lead_s: float  # The daemon's clock less the host's.
-    error_s: float  # Half of the round trip.
-
-    def error_at_s(self, host_s: float) -> float:
-        return self.error_s + _DRIFT * abs(host_s - self.host_s)
-
-
-def on_host_clock(trace: Trace, start_s: float, end_s: float, first: Sync, last: Sync) -> Trace:
-    """Move a daemon's trace to the host's clock, by the syncs nearest to a window's two ends."""
-    drift = (last.lead_s - first.lead_s) / (end_s - start_s) if last != first else 0.0
-
-    def host_s(daemon_s: float) -> float:
-        return start_s + (daemon_s - first.lead_s - start_s) / (1 + drift)
-
-    return dataclasses.replace(
-        trace,
-        times_s=[host_s(time_s) for time_s in trace.times_s],
-        gaps=[Gap(host_s(gap.start_s), host_s(gap.end_s), gap.reason) for gap in trace.gaps],
-        time_error_s=trace.time_error_s + max(first.error_at_s(start_s), last.error_at_s(end_s)),
-        rate_error=trace.rate_error + abs(drift),
-    )
 
 
 class TcpMeter(Meter):
@@ -127,23 +99,24 @@ class TcpMeter(Meter):
             raise self._not_a_daemon()
         return Sync(sent_s + half_trip_s, daemon_s - sent_s - half_trip_s, half_trip_s)
 
-    def _best_sync(self, host_s: float) -> Sync:
-        return min(self._syncs, key=lambda sync: sync.error_at_s(host_s))
-
     def _read(self, start_s: float, end_s: float, margin_s: float) -> Trace:
         if end_s - self._syncs[-1].host_s > _RESYNC_S:
             time.sleep(max(end_s + margin_s - time.monotonic(), 0.0))
             self._sync()
         if start_s < self._synced_from_s:
             raise MeterError(f"{self._name} has a gap in this window: a machine rebooted or slept")
-        last = self._best_sync(end_s)
-        first = self._best_sync(start_s) if end_s - start_s > 60 else last
+        last = best_sync(self._syncs, end_s)
+        first = best_sync(self._syncs, start_s) if end_s - start_s > 60 else last
         request = messages.Read(
             self._channel, start_s + first.lead_s - margin_s, end_s + last.lead_s + margin_s
         )
         trace = self._ask(request).trace
         if trace is None or len(trace.times_s) != len(trace.energy_j):
             raise self._not_a_daemon()
+        if trace.times_s and trace.times_s[0] > start_s + first.lead_s:
+            raise MeterError(
+                f"{self._name} has a gap in this window: the daemon started after the window did"
+            )
         self._daemon_error_s = trace.time_error_s
         self.time_error_s = trace.time_error_s + last.error_at_s(end_s)
         return on_host_clock(trace, start_s, end_s, first, last)
