@@ -64,7 +64,8 @@ def _workload(folder: Path, command: str, binary: str) -> str:
         if inputs
         else "# inputs = []   # The files that it reads.\n"
     )
-    return f"\n[[workload]]\ncommand = {_quoted(command)}\n{listed}# outputs = []  # The files that it writes.\n"
+    listed += "# outputs = []  # The files that it writes.\n"
+    return f"\n[[workload]]\ncommand = {_quoted(command)}\n{listed}"
 
 
 def _guess(folder: Path, binary: str | None) -> tuple[str, str]:
@@ -81,7 +82,7 @@ def _guess(folder: Path, binary: str | None) -> tuple[str, str]:
     sources = sorted(path.name for path in folder.iterdir() if path.name.endswith(SOURCE_SUFFIXES))
     if not sources:
         raise InputError(
-            f"{folder} has no Makefile, CMakeLists.txt or C or C++ source. Give --build and --binary"
+            f"{folder} has no Makefile, CMakeLists.txt or source. Give --build and --binary"
         )
     compiler = "cc" if all(name.endswith(".c") for name in sources) else "c++"
     name = binary or (Path(sources[0]).stem if len(sources) == 1 else default)
@@ -99,7 +100,7 @@ def _make_target(text: str) -> str | None:
         goal: rest.split() for goal, rest in re.findall(r"(?m)^([\w/+-][\w/.+-]*)\s*:(.*)", rules)
     }
     phony = {"all", "default", *" ".join(re.findall(r"(?m)^\.PHONY\s*:(.*)", rules)).split()}
-    goals = list(needs)[:1]
+    goals: list[str] = list(needs)[:1]
     for goal in goals:
         if goal not in phony and not Path(goal).suffix:
             return goal

@@ -13,7 +13,7 @@ _PRIORS = {"swap": 0.1, "copy": 0.1, "invert": 0.3, "remove": 0.3}  # Others sta
 _SWEEP_SHARE, _SWEEP_HEAD = 0.7, 150  # Evolution waits for the head, then takes turns with it.
 _TRADE_OFF_SHARE = 0.3  # Of the effort, for points other than the recommended one.
 _MEMORY = 0.995
-_ATTEMPTS = 300
+_ATTEMPTS, _WANDER_AFTER = 3000, 100
 
 
 def with_edit(genome: Genome, edit: Edit) -> Genome:
@@ -52,7 +52,7 @@ class Auto:
 
     def ask(self) -> Genome | None:
         for attempt in range(_ATTEMPTS + len(self._sweep) + len(self._follow_ups)):
-            move, parent, child = self._propose(wander=attempt > _ATTEMPTS // 2)
+            move, parent, child = self._propose(wander=attempt > _WANDER_AFTER)
             if child not in self._tried and child != parent.genome:
                 self._tried.add(child)
                 self._origins[child] = move, parent
@@ -61,7 +61,7 @@ class Auto:
 
     def tell(self, genome: Genome, score: Score) -> None:
         self._tried.add(genome)
-        move, parent = self._origins.pop(genome, None) or ("", self._nearest(genome))
+        move, parent = self._origins.pop(genome, ("", self._nearest(genome)))
         added = [edit for edit in genome if edit not in parent.genome]
         self._judged.update(added)
         self.front.add(genome, score)

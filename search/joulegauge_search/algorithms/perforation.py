@@ -11,7 +11,7 @@ from joulegauge_search.genome import Edit, Genome, Score
 
 
 class Perforation:
-    """Tries each loop at each rate, drops those that fail, and adds the rest to the front's points."""
+    """Tries each loop at each rate, and adds those that work to the front's points."""
 
     def __init__(self, space: Space, rng: random.Random) -> None:
         self._rng, self._front = rng, Front()

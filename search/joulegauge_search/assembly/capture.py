@@ -23,8 +23,8 @@ from joulegauge_search.config import FILE_NAME, Config
 
 RECORD_NAME = "search.db"  # A folder that holds one is a search's output, not part of a project.
 _BUILD_VARIABLES = (
-    "PATH", "CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "LDLIBS", "MAKEFLAGS", "CPATH",
-    "LIBRARY_PATH", "PKG_CONFIG_PATH", "CMAKE_BUILD_TYPE",
+    "PATH", "CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "LDLIBS", "MAKEFLAGS",
+    "CPATH", "LIBRARY_PATH", "PKG_CONFIG_PATH", "CMAKE_BUILD_TYPE",
 )  # fmt: skip
 _NOT_SOURCE = frozenset((".git", ".hg", ".svn", "__pycache__", "CMakeFiles", "CMakeCache.txt"))
 

@@ -31,7 +31,9 @@ class _Status:
         minutes, seconds = divmod(int(progress.elapsed_s), 60)
         line = f"{minutes}:{seconds:02} {progress.stage}"
         if progress.evaluations:
-            line += f" | {progress.evaluations:,} variants, leader {-progress.reduction:+.1%}"
+            line += (
+                f" | {progress.evaluations:,} variants, the leader saves {progress.reduction:.1%}"
+            )
         click.echo(f"\r{line}\x1b[K" if self._live else line, err=True, nl=not self._live)
 
     def clear(self) -> None:

@@ -62,7 +62,7 @@ def report(
         verdict = export_point(out, point, path, project)
         over = ", over the tolerance" if verdict.error > result.config["error"]["tolerance"] else ""
         click.echo(
-            f"Point {point} runs every workload, with an error of at most {verdict.error:.3g}{over}.",
+            f"Point {point} runs every workload. Its worst error is {verdict.error:.3g}{over}.",
             err=aside,
         )
         click.echo(f"Wrote {path} and {path}.patch", err=aside)

@@ -1,7 +1,8 @@
 """Runs the original on every workload, to learn what is expected and that it never varies."""
 
 import contextlib
-import os
+import itertools
+import operator
 import re
 import shlex
 import time
@@ -87,7 +88,8 @@ def _variation(case: Case, expected: Outputs, actual: Outputs) -> OriginalError:
     name = next(n for n in [*expected, *actual] if expected.get(n) != actual.get(n))
     number, one, other = metrics.first_difference(expected.get(name, b""), actual.get(name, b""))
     first, second = (line.decode(errors="replace")[:120] for line in (one, other))
-    stem = re.split(r"[\d']", os.path.commonprefix([first, second]))[0].rstrip()
+    shared = first[: sum(1 for _ in itertools.takewhile(bool, map(operator.eq, first, second)))]
+    stem = re.split(r"[\d']", shared)[0].rstrip()
     setting = "streams" if name in STREAM_NAMES.values() else "outputs"
     escaped = re.escape(stem).replace("\\ ", " ")
     ignore = f"ignore = ['^{escaped}']" if stem and stem.isprintable() else "ignore = ['PATTERN']"
@@ -157,7 +159,7 @@ class _Recorder:
                 raise OriginalError(
                     f"the original {failure.detail} on {case.name} (`{workload.command}`). In the "
                     "sandbox it sees only the files in `inputs`, and the workload's `timeout`, "
-                    f"`memory`, `file_size` and `exit_status` apply{f'. It said: {said}' * bool(said)}"
+                    f"`memory`, `file_size` and `exit_status` apply{said and '. It said: '}{said}"
                 )
             outputs = case.outputs_of(ending)
             check_decides = workload.check and runner.suite.error.metric == "exact"

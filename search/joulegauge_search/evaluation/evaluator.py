@@ -1,7 +1,6 @@
 """Scores a genome: builds it, checks it, measures it, and makes it earn any lead that it claims."""
 
 import contextlib
-import functools
 import math
 import statistics
 import time
@@ -62,6 +61,8 @@ class Evaluator:
         self, captured: Capture, suite: Suite, settings: SearchSettings, meter: Meter
     ) -> None:
         self.captured, self.suite, self.meter = captured, suite, meter
+        # Opened before any sandbox, since counters follow only processes that start later.
+        self.model = meter if meter.info.covers == "process" else open_meter("model")
         self.objective = settings.objective
         self.builder = Builder(captured)
         self.runner = Runner(captured, suite, store_of(captured), settings.cpus)
@@ -72,12 +73,10 @@ class Evaluator:
         self._timings: dict[tuple[Genome, bool], _Timing] = {}
         self._referees = {False: Referee(), True: Referee()}
 
-    @functools.cached_property
-    def model(self) -> Meter:
-        return self.meter if self.meter.info.covers == "process" else open_meter("model")
-
     def close(self) -> None:
         self.runner.close()
+        if self.model is not self.meter:
+            self.model.close()
 
     def score(self, job: Job) -> Score:
         """A failed variant gets a status. A meter fault raises."""

@@ -22,7 +22,7 @@ SPARE = f"""\t.section .tbss,"awT",@nobits
 """Thread-local room, linked into the image, for the counters that loop edits add."""
 
 _PAGE = 4096
-_READ_AND_EXECUTE = 5
+_READ, _EXECUTE = 4, 1
 _R_GLOB_DAT, _R_JUMP_SLOT = 6, 7
 _UNWIND_INDEX = b"\x01\x1b\x03\x3b"  # Version 1, with a table of signed 32-bit offsets.
 _SYMBOL = np.dtype(
@@ -68,7 +68,9 @@ class Image:
         shared = file.symbols(table, table.info) + file.symbols(table, *self._spans.get("", (0, 0)))
         if marks:  # gold lists them after the last file's.
             shared += (s for s in file.symbols(table, marks[-1], table.info) if s.hidden)
-        self.globals = {symbol.name: symbol for symbol in shared if symbol.section}
+        # An imported function has an address here if position-dependent code has taken it.
+        shared += (s for s in file.symbols(dynamic) if not s.section and s.value)
+        self.globals = {symbol.name: symbol for symbol in shared if symbol.section or symbol.value}
         self.slots, self.stubs = self._imports(dynamic)
         self.locals = functools.lru_cache(64)(self._locals)
 
@@ -96,11 +98,12 @@ class Image:
         index = self._unwind_index(index_address, frames)
         data += added + index
         size, address = len(added) + len(index), self.free_address
-        index_at = (offset + len(added), index_address, index_address)
+        code = (offset, address, address, size, size, _PAGE)
+        table = (offset + len(added), index_address, index_address, len(index), len(index), 4)
         replaced = {
-            elf.PT_NOTE: Segment(elf.PT_LOAD, _READ_AND_EXECUTE, offset, address, address, size, size, _PAGE),
-            elf.PT_GNU_EH_FRAME: Segment(elf.PT_GNU_EH_FRAME, 4, *index_at, len(index), len(index), 4),
-        }  # fmt: skip
+            elf.PT_NOTE: Segment(elf.PT_LOAD, _READ | _EXECUTE, *code),
+            elf.PT_GNU_EH_FRAME: Segment(elf.PT_GNU_EH_FRAME, _READ, *table),
+        }
         for kind, segment in replaced.items():
             at = self._elf.segments_at + self._kinds[kind] * elf.SEGMENT.size
             elf.SEGMENT.pack_into(data, at, *segment)

@@ -65,7 +65,7 @@ class Inspector:
     def sample(
         self, genomes: Sequence[Genome], role: Role, real: bool, rounds: range, seconds: float
     ) -> list[Samples]:
-        """Measure variants in turn, `rounds.start` times at least, and on until time or rounds end."""
+        """Measure variants in turn, `rounds.start` times and on until time or rounds end."""
         evaluator, end_s = self._evaluator, time.monotonic() + seconds
         cases = evaluator.suite.measured(role)
         verdicts = [Verdict("ok")] * len(genomes)

@@ -1,4 +1,4 @@
-"""Distances between an expected output and an actual one. Each raises if they cannot be compared."""
+"""Distances between an expected output and an actual one."""
 
 import functools
 import io
@@ -30,7 +30,7 @@ def first_difference(expected: bytes, actual: bytes) -> tuple[int, bytes, bytes]
 
 
 def _separate(output: bytes, select: str | None) -> tuple[list[bytes], list[bytes]]:
-    """The values, and the words between them. What `select` matches but does not capture is free."""
+    """The values, and the words between them. Text matched but not captured is free."""
     pattern = _NUMBER if select is None else re.compile(select.encode(), re.MULTILINE)
     if not pattern.groups:
         return pattern.findall(output), pattern.sub(b" \0 ", output).split()

@@ -30,8 +30,14 @@ from joulegauge_search.evaluation.image import (
 )
 
 _ENTRY = ".Ljoulegauge_entry"
+_PRELUDE = '\t.section .gcc_except_table,"a",@progbits'  # gcc gives these flags once a file.
 _OWN_LABEL = ".Ljoulegauge_"
-_PLAIN_LINE = re.compile(r"\t[a-z].*|\t\.p2align.*|\.L(\d+|BB\d+_\d+):|")
+# Lines whose whole effect is within their function: instructions, local labels, bytes, alignment
+# and unwinding steps.
+_PLAIN_LINE = re.compile(
+    r"|\t[a-z].*|\.L[A-Z]*[\d_]+:|\t\.(long|quad|value|short|byte|zero|p2align|align)\s+[-\dx, ]+"
+    r"|\t\.(string|ascii|asciz)\s.*|\t\.cfi_(def_cfa|offset|restore|remember).*"
+)
 _LINE_BYTES = 64  # A moved function keeps its place within a cache line.
 _JUMP_BYTES = 5
 _R_64, _R_PC32, _R_PLT32, _R_32, _R_32S, _R_TPOFF32 = 1, 2, 4, 10, 11, 23
@@ -113,6 +119,8 @@ class Patcher:
                     if not _PLAIN_LINE.fullmatch(one):
                         raise UnpatchableError("an edit moves a directive or a symbol")
                     if one.startswith(".L"):
+                        if one[:-1] in program.stored_labels(function.unit):
+                            raise UnpatchableError("an edit moves a label that a table holds")
                         labels[function.unit, one] += sign
             grouped[function][line] = text
         if any(labels.values()):
@@ -147,7 +155,7 @@ class Patcher:
         self, function: Function, own: tuple[tuple[int, str], ...]
     ) -> tuple[Elf, list[Symbol]]:
         # The function's own name is left undefined, so that its address stays the old one.
-        changes = {**dict(own), function.start: f"{function.section}\n{_ENTRY}:"}
+        changes = {**dict(own), function.start: f"{_PRELUDE}\n{function.section}\n{_ENTRY}:"}
         text = b"".join(self._program.render(function.start, function.end, changes))
         text = text.replace(f"\t.size\t{function.name},".encode(errors="surrogateescape"), b"#")
         # gcc names the start of the cold part ahead of the function.
@@ -155,9 +163,9 @@ class Patcher:
             text = re.sub(rb"\n(?=\S+\.cold[.\d]*:)", b"\n" + cold[1] + b":\n", text, count=1)
         flags = self._captured.manifest.units[function.unit].flags
         with (
-            open(os.memfd_create("source"), "w+b") as source,
-            open(os.memfd_create("object"), "rb") as out,
-        ):  # noqa: PTH123
+            os.fdopen(os.memfd_create("source"), "w+b") as source,
+            os.fdopen(os.memfd_create("object"), "rb") as out,
+        ):
             source.write(text)
             source.seek(0)
             command = [*assembler(flags), "-o", f"/proc/self/fd/{out.fileno()}"]
@@ -169,7 +177,7 @@ class Patcher:
         return file, file.symbols(table) if table else []
 
     def _lay_out(self, pieces: list[_Piece]) -> tuple[dict[int, bytes], bytearray]:
-        """Give each section an address. Gives the writes at old addresses, and the added segment."""
+        """Give each section an address. Gives the writes over old code, and what is added."""
         image, writes, added, spare = self.image, {}, bytearray(), 0
         for piece in pieces:
             old, room = piece.old.value, image.room(piece.old)

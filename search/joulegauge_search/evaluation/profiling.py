@@ -31,7 +31,7 @@ class Profiler:
             ending = self._runner.sandbox(case.limits).run(request)
             if (failure := ended_badly(case, ending)) or COUNTS_FILE not in ending.files:
                 raise InputError(
-                    f"with counters added, the program {failure.detail if failure else 'never ran'} "
+                    f"with counters, the program {failure.detail if failure else 'never ran'} "
                     f"on {case.name}. To search without a profile, put profile = false in [search]"
                 )
             self._counts[case.name] = ending.files[COUNTS_FILE]

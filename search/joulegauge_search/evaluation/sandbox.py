@@ -253,7 +253,7 @@ class Sandbox:
     def _spawn(self) -> subprocess.Popen[bytes]:
         user = _FIRST_DYNAMIC_USER + int.from_bytes(os.urandom(4)) % _DYNAMIC_USERS
         warden = Path(__file__).with_name("warden.py").read_text()
-        with open(os.memfd_create("seccomp"), "w+b") as rules:  # noqa: PTH123
+        with os.fdopen(os.memfd_create("seccomp"), "w+b") as rules:
             rules.write(_seccomp_filter())
             rules.seek(0)
             words = [*_confinement(), *self._layout(), "--seccomp", str(rules.fileno())]

@@ -18,7 +18,8 @@ import sys
 import time
 from typing import Any
 
-# ruff: noqa: PTH
+# Importing pathlib would slow each sandbox's start.
+# ruff: noqa: PTH102, PTH103, PTH116, PTH120, PTH123, PTH207, PTH208
 SCRATCH = "/scratch"
 _PR_SET_DUMPABLE = 4
 _WATCH_S = 0.1

@@ -110,6 +110,7 @@ def write_results(
         patched=search.patched,
         promoted=search.promoted,
         screening=agreement if agreement.variants else None,
+        cluster=pool.cluster,
         front=front,
         original_outputs=_keep_outputs(out, "front/0", project, ()),
         project=str(project.folder),
@@ -194,9 +195,9 @@ def _reduction(finding: Finding, objective: Objective) -> float:
 
 
 def _check(verdict: Verdict | None, tolerance: float) -> Check | None:
-    return verdict and Check(
-        verdict.status, verdict.error, verdict.detail, verdict.within(tolerance)
-    )
+    if verdict is None:
+        return None
+    return Check(verdict.status, verdict.error, verdict.detail, verdict.within(tolerance))
 
 
 def _runs_to_repay(variant: Variant | None, search_joules: float) -> int | None:

@@ -94,6 +94,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     patched: int
     promoted: list[str]
     screening: Agreement | None
+    cluster: dict[str, float] | None
     front: list[Variant]
     original_outputs: dict[str, str]
     project: str
@@ -115,7 +116,7 @@ def read_result(out: Path) -> Result:
         return msgspec.json.decode(path.read_bytes(), type=Result)
     except FileNotFoundError as error:
         raise InputError(
-            f"{out} holds no finished search. Start or resume one with: joulegauge optimize --out {out}"
+            f"{out} holds no finished search. Run: joulegauge optimize --out {out}"
         ) from error
     except msgspec.DecodeError as error:
         raise InputError(f"cannot read {path}: {error}") from error

@@ -74,7 +74,7 @@ def summary(result: Result, out: Path) -> str:
         ),
         (
             "Search",
-            f"{result.evaluations:,} variants in {show(result.search_seconds, 's')}, seed {result.seed}",
+            f"{result.evaluations:,} variants in {show(result.search_seconds, 's')}",
         ),
     ]
     if result.runs_to_repay is not None:

@@ -1,4 +1,4 @@
-"""From a search's leaders to a recommendation that has earned trust, within the time that is left."""
+"""From a search's leaders to a recommendation that has earned trust, in the time left."""
 
 import math
 import time
@@ -130,7 +130,7 @@ class Judge:
         leader = candidates.pop(0)
         genome = leader.genome
         if not (verdict := self._inspector.check(genome, SEEN_ROLES, True)).within(self.tolerance):
-            outcome.reason = f"the leader failed validation ({self._why(verdict)}), and no subset of its edits was better"
+            outcome.reason = f"the leader failed validation ({self._why(verdict)})"
             outcome.fell_back = True
             last_s = end_s - self._final_s(leader, _ROUNDS.start, _HELD_OUT_ROUNDS.start)
             genome = self._best_subset(genome, candidates, last_s)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from joulegauge import InputError, Meter, open_meter
+from joulegauge import Meter, open_meter
 from joulegauge_search.algorithms import goa, powergauge
 from joulegauge_search.algorithms.auto import Auto
 from joulegauge_search.algorithms.base import Algorithm
@@ -69,7 +69,7 @@ def make_algorithm(project: Project, rng: random.Random) -> Algorithm:
 def optimize(
     folder: Path,
     out: Path,
-    options: Options = Options(),  # noqa: B008
+    options: Options = Options(),
     show: Callable[[Progress], None] = lambda _: None,
     start_s: float | None = None,
 ) -> Result:
@@ -79,13 +79,11 @@ def optimize(
     with contextlib.ExitStack() as stack:
         record = stack.enter_context(contextlib.closing(Record(out)))
         meter = options.meter
-        if options.scheduler and meter is not None:
-            raise InputError(
-                "with --scheduler, each worker names its own meter in JOULEGAUGE_METER"
-            )
+        name = meter.info.name if isinstance(meter, Meter) else meter
         if not isinstance(meter, Meter):
             meter = stack.enter_context(open_meter("model" if options.scheduler else meter))
-        stack.enter_context(meter.exclusive())
+        waiting = Progress("waiting for another process to finish with the meter", 0.0)
+        stack.enter_context(meter.exclusive(lambda: show(waiting)))
         bill = Bill(meter)
         show(Progress("building and checking the original", time.monotonic() - start_s))
         project = stack.enter_context(Project(folder, meter, algorithm=options.algorithm))
@@ -93,7 +91,7 @@ def optimize(
         if options.scheduler:
             from joulegauge_search.session.cluster import ClusterPool
 
-            pool = ClusterPool(project, options.scheduler)
+            pool = ClusterPool(project, options.scheduler, name)
         else:
             pool = LocalPool(project, options.workers)
         stack.callback(pool.close)

@@ -41,6 +41,10 @@ class Pool(Protocol):
     def remote_joules(self) -> float:
         """What other machines have used."""
 
+    @property
+    def cluster(self) -> dict[str, float] | None:
+        """How many workers took part, and the share of a core that Dask used beside them."""
+
     def wants_screening(self) -> bool:
         """Whether the meter is slow enough, or scarce enough, for screening to pay."""
 
@@ -59,6 +63,7 @@ class LocalPool:
     """Jobs for a process-bound meter share the cores. One for any other meter runs alone."""
 
     remote_joules = 0.0
+    cluster = None
 
     def __init__(self, project: Project, workers: int | None = None) -> None:
         self._project, self._evaluator = project, project.evaluator

@@ -81,8 +81,9 @@ class Record:
             before = self.fact("identity", {})
             if changed := [name for name, value in identity.items() if before.get(name) != value]:
                 raise InputError(
-                    f"the {' and the '.join(changed)} changed since the search in {self._path.parent} "
-                    "began, so it cannot be resumed. Choose another --out, or delete that folder"
+                    f"the {' and the '.join(changed)} changed since the search in "
+                    f"{self._path.parent} began, so it cannot be resumed. "
+                    "Choose another --out, or delete that folder"
                 )
         self.note("identity", identity)
 

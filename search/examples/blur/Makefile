@@ -1,0 +1,4 @@
+CFLAGS ?= -O2
+LDLIBS = -lm
+
+blur: blur.c

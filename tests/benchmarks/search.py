@@ -1,0 +1,167 @@
+"""The search's speed and results, with CPU time as the fitness.
+
+search.py [--only NAME,...] [--seconds N] [--seeds N] [DIR...]
+
+Each DIR holds a joulegauge.toml, and the default is the project's examples. Pin it to one core.
+"""
+
+import argparse
+import contextlib
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from joulegauge_search import open_project
+from joulegauge_search.algorithms.front import Front
+from joulegauge_search.assembly.edits import changes_of
+from joulegauge_search.evaluation.evaluator import Evaluator, Job
+from joulegauge_search.report.result import read_result
+from joulegauge_search.session.record import Record
+
+EXAMPLES = Path(__file__).parents[2] / "search" / "examples"
+
+
+def optimize(folder, out, seconds, seed, algorithm="auto"):
+    words = [folder, "--out", out, "--budget", seconds, "--seed", seed, "--algorithm", algorithm]
+    command = [sys.executable, "-m", "joulegauge", "optimize", "--meter", "model", *words]
+    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+    return read_result(Path(out))
+
+
+def spread(values, form):
+    low, middle, high = min(values), statistics.median(values), max(values)
+    return f"{middle:{form}} ({low:{form}} to {high:{form}})" if values[1:] else f"{middle:{form}}"
+
+
+def seconds_to_reach(out, reduction, tolerance):
+    """Since the command began, so with the build, the checks and the profile."""
+    front = Front()
+    with contextlib.closing(Record(Path(out), write=False)) as record:
+        for evaluation in record:
+            front.add(evaluation.genome, evaluation.score)
+            if 1 - front.best(tolerance).ratio >= reduction:
+                return evaluation.at_s
+    return float("inf")
+
+
+def savings(folder, options):
+    """Saving, seconds to reach --reach (or nine tenths of it), variants a second, whole seconds."""
+    rows = []
+    for seed in range(1, options.seeds + 1):
+        with tempfile.TemporaryDirectory() as out:
+            result = optimize(folder, out, options.seconds, seed)
+            goal = options.reach or 0.9 * result.reduction
+            reached_s = seconds_to_reach(out, goal, result.config["error"]["tolerance"])
+        rate = result.evaluations / result.search_seconds
+        rows.append((result.reduction, reached_s, rate, result.total_seconds))
+        if result.reason:
+            print(f"  seed {seed}: {result.reason}")
+    return map(spread, zip(*rows, strict=True), (".1%", ".1f", ".0f", ".0f"))
+
+
+def hypervolume(folder, options):
+    """Hypervolume at equal time: auto, powergauge and loop perforation alone."""
+    for algorithm in ("auto", "powergauge", "perforation"):
+        volumes = []
+        for seed in range(1, options.seeds + 1):
+            with tempfile.TemporaryDirectory() as out:
+                volumes.append(optimize(folder, out, options.seconds, seed, algorithm).hypervolume)
+        yield spread(volumes, ".3f")
+
+
+def rebuilt_verdict(project, genome, scratch):
+    """The plain way: the compiler assembles what changed and links, then every workload runs."""
+    captured, runner = project.captured, project.evaluator.runner
+    program, changes = captured.program, changes_of(captured.program, genome)
+    words = []
+    for word in captured.manifest.link:
+        if isinstance(word, int) and word in map(program.unit_at, changes):
+            span, path = program.units[word], scratch / f"{word}.s"
+            path.write_bytes(b"".join(program.render(span.start, span.stop, changes)))
+            words.append(path)
+        else:
+            words.append(word if isinstance(word, str) else f"objects/{word}.o")
+    words += ["-o", scratch / "binary"]
+    if subprocess.run(words, cwd=captured.folder, capture_output=True).returncode:
+        return False
+    binary = (scratch / "binary").read_bytes()
+    runs = [runner.run(binary, case, None, 2.0) for case in project.suite.with_role("train")]
+    return all(run.status == "ok" for run in runs)
+
+
+def judging(folder, options):
+    """Seconds for one list of edits: rebuilding, ours, the ratio, share patched, verdicts alike."""
+    with open_project(folder, "model", seed=1, algorithm=options.edits_of) as project:
+        genomes = [project.mutate() for _ in range(options.edits)]
+        plain_s = ours_s = alike = patched = ran = 0
+        with tempfile.TemporaryDirectory() as scratch:
+            for genome in genomes:
+                start_s = time.monotonic()
+                passed = rebuilt_verdict(project, genome, Path(scratch))
+                middle_s = time.monotonic()
+                score = project.evaluate(genome)
+                plain_s, ours_s = plain_s + middle_s - start_s, ours_s + time.monotonic() - middle_s
+                alike, patched, ran = (
+                    alike + (score.ok == passed),
+                    patched + (score.patched and score.ran),
+                    ran + score.ran,
+                )
+    times = f"{plain_s:.1f}", f"{ours_s:.1f}", f"1/{plain_s / ours_s:.1f}"
+    return *times, f"{patched / ran:.0%}", f"{alike} of {len(genomes)}"
+
+
+def profile(folder, options):
+    """The counting build's CPU time over the original's."""
+    with open_project(folder, "model") as project:
+        runner, cases = project.evaluator.runner, project.suite.measured("train")
+        binaries = project.profiler.binary, project.captured.original.read_bytes()
+        ratios = []
+        for _ in range(9):
+            times = [sum(runner.run(b, c, None, 200).ending.cpu_s for c in cases) for b in binaries]
+            ratios.append(times[0] / times[1])
+    return [spread(ratios, ".2f")]
+
+
+def interfaces(folder, options):
+    """Python's evaluate over the search's own call, and the seconds that `evaluate` adds."""
+    with open_project(folder, "model") as project:
+        inner = Evaluator(
+            project.captured, project.suite, project.config.search, project.evaluator.meter
+        )
+        calls = [project.evaluate, lambda genome: inner.score(Job(genome))]
+        spent_s, rng = [0.0, 0.0], random.Random(1)
+        for count in range(options.edits):
+            genome = project.mutate((), rng)
+            for at in (0, 1) if count % 2 else (1, 0):
+                start_s = time.monotonic()
+                calls[at](genome)
+                spent_s[at] += time.monotonic() - start_s
+        inner.close()
+        own_s = sum(case.wall_s for case in project.suite.with_role("train"))
+        command = ["joulegauge", "evaluate", folder, "--binary", project.captured.original]
+        added_s = []
+        for _ in range(10):
+            start_s = time.monotonic()
+            subprocess.run([*command, "--meter", "model"], check=True, capture_output=True)
+            added_s.append(time.monotonic() - start_s - own_s)
+    return f"{spent_s[0] / spent_s[1]:.3f}", spread(added_s[1:], ".3f")
+
+
+PARTS = {part.__name__: part for part in (savings, hypervolume, judging, profile, interfaces)}
+parser = argparse.ArgumentParser(usage=__doc__)
+parser.add_argument("folders", nargs="*", type=Path)
+parser.add_argument("--only", default=",".join(PARTS))
+parser.add_argument("--seconds", type=float, default=20)
+parser.add_argument("--seeds", type=int, default=5)
+parser.add_argument("--reach", type=float)
+parser.add_argument("--edits", type=int, default=500)
+parser.add_argument("--edits-of", default="auto", choices=["auto", "powergauge"])
+options = parser.parse_args()
+for name in options.only.split(","):
+    print(f"\n{PARTS[name].__doc__}\n", flush=True)
+    for folder in options.folders or sorted(p.parent for p in EXAMPLES.glob("*/joulegauge.toml")):
+        print("|", " | ".join([folder.name, *PARTS[name](folder, options)]), "|", flush=True)

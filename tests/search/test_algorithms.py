@@ -1,0 +1,162 @@
+"""The algorithms, on a made-up fitness."""
+
+import math
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import mannwhitneyu
+
+from joulegauge_search.algorithms import minimise
+from joulegauge_search.algorithms.auto import Auto
+from joulegauge_search.algorithms.base import one_point_crossover
+from joulegauge_search.algorithms.front import Front, hypervolume, non_dominated
+from joulegauge_search.algorithms.goa import Goa, two_point_crossover
+from joulegauge_search.algorithms.powergauge import PowerGauge, ranked
+from joulegauge_search.evaluation.duel import Referee
+from joulegauge_search.genome import Edit, Point, Score
+from joulegauge_search.session.screening import Screening
+
+FREE, LOSSY, FATAL = {3, 17, 29}, {5, 11}, set(range(30, 60))
+POINTS = st.lists(st.builds(Point, st.just(()), st.floats(0, 1), st.floats(0, 1)), min_size=1)
+
+
+class Lines:
+    operators = ("delete",)
+
+    def __len__(self):
+        return 60
+
+    def draw(self, operator, rng):
+        return Edit(operator, rng.randrange(60))
+
+    def vary(self, edit, rng):
+        return edit
+
+    def sweep(self):
+        return [Edit("delete", line) for line in range(10)]
+
+
+def search(algorithm, evaluations):
+    front = Front()
+    for _ in range(evaluations):
+        genome = algorithm.ask()
+        lines = {edit.line for edit in genome}
+        ratio, error = 0.8 ** len(lines & (FREE | LOSSY)), 0.1 * len(lines & LOSSY)
+        change = ratio / front.best(error).ratio
+        score = Score("ok", error, ratio=ratio, change=change, confirmed=change < 1)
+        score = Score("crashed") if lines & FATAL else score
+        front.add(genome, score)
+        algorithm.tell(genome, score)
+    return front
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "evaluations"),
+    [
+        (Auto(Lines(), random.Random(1), 0.1), 300),
+        (PowerGauge(Lines(), random.Random(1), 32), 2000),
+    ],
+)
+def test_finds_the_whole_front(algorithm, evaluations):
+    found = [value for point in search(algorithm, evaluations).points for value in point[1:]]
+    assert found == pytest.approx([0.8**3, 0, 0.8**4, 0.1, 0.8**5, 0.2])
+
+
+def test_goa_keeps_its_size_and_breeds_only_identical_output():
+    goa = Goa(Lines(), random.Random(1), 32)
+    search(goa, 2000)
+    assert len(goa.population) == 32
+    fitness, genome = min(goa.population)
+    assert fitness == pytest.approx(0.8**3)
+    goa.discard(genome)
+    assert all(fitness == math.inf for fitness, other in goa.population if other == genome)
+
+
+def test_a_flaky_leader_gives_way_to_the_one_before():
+    front, first, second = Front(), (Edit("delete", 1),), (Edit("delete", 2),)
+    front.add(first, Score("ok", 0.0, ratio=0.9, confirmed=True))
+    front.add(second, Score("ok", 0.0, ratio=0.5, confirmed=True))
+    front.add((Edit("delete", 3),), Score("ok", 0.0, ratio=0.1))  # Measured only once.
+    assert front.best(0).genome == second
+    front.discard(second)
+    assert front.best(0).genome == first
+
+
+@given(st.randoms(use_true_random=False))
+def test_crossovers_exchange_what_the_papers_say(rng):
+    one, other = (tuple(Edit(kind, line) for line in range(8)) for kind in ("delete", "never"))
+    first, second = one_point_crossover(one, other, rng)
+    assert sorted(first + second) == sorted(one + other)
+    child = sorted(two_point_crossover(one, other, 8, rng), key=lambda edit: edit.line)
+    assert [edit.line for edit in child] == list(range(8))
+    assert "n" not in "".join(edit.kind[0] for edit in child).strip("d").strip("n")
+
+
+@given(POINTS)
+def test_the_first_rank_is_the_front_and_its_ends_are_preferred(points):
+    members = ranked([*points, Point((), math.inf, math.inf)])
+    first = [member for member in members if member.standing[0] == members[0].standing[0]]
+    assert {member.point for member in first} == set(non_dominated(points))
+    assert members[0].standing[1] == -math.inf
+    assert members[-1].point.ratio == math.inf
+
+
+@given(POINTS)
+def test_hypervolume_is_the_dominated_area(points):
+    front = non_dominated(points)
+    edges = [*(point.error for point in front[1:]), 1]
+    area = sum((1 - p.ratio) * (edge - p.error) for p, edge in zip(front, edges, strict=True))
+    assert hypervolume(points, 1.0) == pytest.approx(area, abs=1e-9)
+
+
+@given(st.sets(st.integers(0, 19), min_size=1), st.booleans())
+def test_minimising_leaves_exactly_the_edits_that_matter(needed, singly):
+    genome = tuple(Edit("delete", line) for line in range(20))
+    kept = minimise.minimise(genome, lambda g: needed <= {e.line for e in g}, singly=singly)
+    assert [edit.line for edit in kept] == sorted(needed)
+
+
+@given(st.sets(st.integers(0, 11)))
+def test_the_passing_subset_drops_only_the_harmful_edits(harmful):
+    genome = tuple(Edit("delete", line) for line in range(12))
+    kept = minimise.passing_subset(genome, lambda g: not harmful & {e.line for e in g})
+    assert {edit.line for edit in kept} == set(range(12)) - harmful
+
+
+def test_the_minimiser_uses_the_papers_statistics():
+    rng = random.Random(1)
+    reference, worse = ([rng.gauss(mean, 3) for _ in range(25)] for mean in (100, 102))
+    expected = mannwhitneyu(worse, reference, alternative="greater", method="exact").pvalue
+    assert minimise.p_worse(reference, worse) == pytest.approx(expected)
+    assert minimise.p_worse(worse, reference) > 0.5
+    assert minimise.precise(reference) and not minimise.precise(reference[:24])
+    assert not minimise.precise([rng.gauss(100, 10) for _ in range(25)])
+
+
+def test_duels_crown_real_gains_and_drop_losers_early():
+    rng, referee = random.Random(1), Referee()
+
+    def duel(gain):
+        pairs, won = [], None
+        while won is None:
+            pairs.append(rng.gauss(-gain, 0.02))
+            won = referee.verdict(pairs)
+        return won, len(pairs)
+
+    assert sum(duel(0.05)[0] for _ in range(200)) > 185
+    assert sum(duel(0.0)[0] for _ in range(400)) < 20
+    assert sum(duel(-0.1)[1] for _ in range(100)) == 100
+
+
+def test_screening_leans_on_the_meter_when_the_model_is_wrong():
+    screening, loser = Screening(), Score("ok", 0.0, ran=True)
+    for _ in range(4):
+        screening.learn(Score("ok", change=0.31, model_change=0.3, confirmed=True))
+    assert not screening.needs_meter(loser)
+    for _ in range(5):
+        screening.learn(Score("ok", change=0.98, model_change=0.3))
+    assert screening.needs_meter(loser) and not screening.needs_meter(Score("crashed", ran=True))
+    agreement = screening.agreement()
+    assert (agreement.promised, agreement.confirmed, agreement.trusted) == (9, 4, False)

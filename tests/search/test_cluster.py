@@ -1,0 +1,94 @@
+"""One search on a real Dask scheduler and worker processes, on loopback."""
+
+import collections
+import contextlib
+import json
+import subprocess
+import time
+
+import pytest
+
+from joulegauge import InputError
+from joulegauge_search import open_project
+from joulegauge_search.evaluation.evaluator import Job
+from joulegauge_search.session.cluster import ClusterPool
+from joulegauge_search.session.record import Record
+from search.loopback_cluster import Cluster
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        yield cluster
+
+
+def evaluations(out):
+    with contextlib.suppress(InputError), contextlib.closing(Record(out, write=False)) as record:
+        return list(record)
+    return []
+
+
+def start(folder, out, cluster):
+    words = [folder, "--out", out, "--scheduler", cluster.address, "--seed", "1", "--budget", "3m"]
+    return subprocess.Popen(["joulegauge", "optimize", *words], stderr=subprocess.PIPE, text=True)
+
+
+def test_workers_join_and_die_without_losing_or_repeating_an_evaluation(
+    cluster, make_project, tmp_path
+):
+    # Sleeping makes the search last long enough, and costs the other tests nothing.
+    settings = make_project.workloads + (
+        "[[workload]]\ncommand = \"sh -c 'sleep 0.05; {binary} 5'\"\nmeasure = false\n"
+        'role = "train"\n[[workload]]\ncommand = "{binary} 99"\nrole = "held_out"\n'
+        "[search]\nmax_evaluations = 60"
+    )
+    out, first = tmp_path / "out", cluster.add_worker()
+    with start(make_project(settings=settings), out, cluster) as search:
+        while len(evaluations(out)) < 5 and search.poll() is None:
+            time.sleep(0.02)
+        first.kill()
+        cluster.add_worker()
+        errors = search.communicate()[1]
+    assert search.returncode == 0 and "going on without worker" in errors, errors
+    result, done = json.loads((out / "result.json").read_text()), evaluations(out)
+    assert result["evaluations"] == 60 and result["reduction"] > 0.5
+    assert len({evaluation.worker for evaluation in done}) == result["cluster"]["workers"] == 2
+    assert max(collections.Counter(evaluation.genome for evaluation in done).values()) == 1
+    assert sum(evaluation.score.ran for evaluation in done) == 60
+
+
+def test_workers_without_a_meter_screen_for_the_one_that_has_one(cluster, make_project, tmp_path):
+    cluster.add_worker("virtual")
+    cluster.add_worker()
+    cluster.wait_for(2)
+    settings = f"{make_project.workloads}[search]\nmax_evaluations = 12".replace("100000", "400000")
+    with start(make_project(settings=settings), tmp_path / "out", cluster) as search:
+        errors = search.communicate()[1]
+    assert search.returncode == 0, errors
+    result, done = (
+        json.loads((tmp_path / "out/result.json").read_text()),
+        evaluations(tmp_path / "out"),
+    )
+    assert result["meter"]["name"] == "virtual" and result["reduction"] > 0.2
+    assert {evaluation.score.meter for evaluation in done if evaluation.score.confirmed} == {
+        "virtual"
+    }
+    assert len({evaluation.worker for evaluation in done}) == 2
+
+
+def test_a_lost_job_goes_to_another_worker(cluster, wasteful):
+    victim = cluster.add_worker()
+    cluster.add_worker()
+    cluster.wait_for(2)
+    with (
+        open_project(wasteful, "model") as project,
+        contextlib.closing(ClusterPool(project, cluster.address)) as pool,
+    ):
+        jobs = [Job((edit,), runs=5) for edit in project.space.sweep()[:8]]
+        for job in jobs:
+            pool.submit(job)
+        victim.kill()
+        back = []
+        while pool.busy:
+            back += [done.job for done in pool.collect()]
+    assert collections.Counter(back) == collections.Counter(jobs)

@@ -1,0 +1,284 @@
+"""`optimize` and `report` as users run them, and the checks that make a result trustworthy."""
+
+import contextlib
+import csv
+import io
+import json
+import sqlite3
+import subprocess
+import time
+
+import pytest
+from selenium.webdriver.common.by import By
+
+from joulegauge import MeterError
+from joulegauge.meters.model import CpuTimeMeter
+from joulegauge_search import open_project
+from joulegauge_search.algorithms.front import Front
+from joulegauge_search.evaluation.evaluator import Job
+from joulegauge_search.evaluation.inspection import Inspector
+from joulegauge_search.genome import ORIGINAL, Point, Score
+from joulegauge_search.session.judgement import Judge
+from joulegauge_search.session.optimize import Options, optimize
+
+# `tail` matters only above 1000, and `mix` is repeated for nothing.
+TRAP = r"""
+#include <stdio.h>
+#include <stdlib.h>
+unsigned h, extra;
+__attribute__((noinline)) void mix(int n) {
+    h = n;
+    for (int i = 0; i < 40000; i++) h = h * 31 + (h >> 7);
+}
+__attribute__((noinline)) void tail(int n) {
+    unsigned t = 1;
+    for (int i = 0; i < 2000000; i++) t = t * 33 + (t >> 5);
+    extra = t * (n / 1000);
+}
+int main(int argc, char **argv) {
+    volatile int n = atoi(argv[1]);
+    for (int again = 0; again < 100; again++) mix(n); /* <b>bold</b> */
+    tail(n);
+    printf("%u %u\n", h, extra);
+}
+"""
+
+
+def workloads(*arguments):
+    return "".join(f'[[workload]]\ncommand = "{{binary}} {argument}"\n' for argument in arguments)
+
+
+def rows(out):
+    with contextlib.closing(sqlite3.connect(f"file:{out}/search.db?mode=ro", uri=True)) as database:
+        return database.execute("SELECT id, genome, status FROM evaluations").fetchall()
+
+
+def output(binary, *arguments):
+    return subprocess.run([binary, *arguments], capture_output=True, check=True).stdout
+
+
+def edit_at(project, kind, text):
+    program = project.captured.program
+    return next(e for e in project.space.sweep() if e.kind == kind and text in program[e.line])
+
+
+def conclude(project, genome):
+    front = Front()
+    front.add(genome, Score("ok", 0.0, ratio=0.1, confirmed=True))
+    judge = Judge(Inspector(project.evaluator), project.suite, "energy", "auto", 0.0)
+    return judge.conclude(front, time.monotonic() + 100)
+
+
+@pytest.fixture(scope="module")
+def trap(make_project):
+    return make_project(TRAP, workloads(5, 2500, 7000) + "[search]\nmax_evaluations = 40")
+
+
+@pytest.fixture(scope="module")
+def finished(cli, trap, tmp_path_factory):
+    out = tmp_path_factory.mktemp("finished")
+    done = cli("optimize", trap, "--out", out, "--meter", "model", "--seed", 1, "--budget", "40s")
+    return out, done.stdout, json.loads((out / "result.json").read_text())
+
+
+def test_recommends_a_variant_that_works_on_new_inputs(finished, trap):
+    out, printed, result = finished
+    assert result["reduction"] > 0.3 and result["evaluations"] == 40
+    assert "less CPU time" in printed and "-O2" in printed and "not a proof" in printed
+    with open_project(trap, "model") as project:
+        assert output(out / "best", "123456") == output(project.captured.original, "123456")
+
+
+def test_an_overfit_edit_dies_and_its_catcher_joins_the_training(finished):
+    result = finished[2]
+    assert result["statuses"]["overfit"] >= 1 and result["promoted"] == ["workload 2"]
+
+
+def test_the_patch_applies_and_builds_the_same_behaviour(finished, tmp_path):
+    out = finished[0]
+    (source,) = (out / "assembly").iterdir()
+    subprocess.run(
+        ["patch", "-s", "-F0", "-o", tmp_path / "new.s", source, out / "best.patch"], check=True
+    )
+    subprocess.run(["cc", tmp_path / "new.s", "-o", tmp_path / "new"], check=True)
+    assert (tmp_path / "new.s").read_text() != source.read_text()
+    assert output(tmp_path / "new", "4321") == output(out / "best", "4321")
+
+
+def test_the_result_can_be_published(cli, finished):
+    out, _, result = finished
+    best = next(variant for variant in result["front"] if variant["id"] == result["best"])
+    for role in ("train", "held_out"):
+        for quantity in ("energy", "time"):
+            saving = best[role][quantity]
+            assert saving["low"] <= saving["reduction"] <= saving["high"] and 0 < saving["p"] <= 1
+        assert len(best[role]["variant"]["joules"]) == len(best[role]["original"]["seconds"]) >= 4
+    assert result["seed"] == 1 and result["runs_to_repay"] > 40 and "details" in result["meter"]
+    assert {"cpu", "kernel", "governor"} <= result["machine"].keys() and result["versions"][
+        "joulegauge"
+    ]
+    table = list(csv.DictReader(io.StringIO(cli("report", out, "--csv").stdout)))
+    assert [int(row["id"]) for row in table] == [row[0] for row in rows(out)]
+    assert "no point 99" in cli("report", out, "--export", 99, status=1).stderr
+
+
+def test_source_text_in_the_report_stays_text(finished, browser):
+    browser.get((finished[0] / "report.html").as_uri())
+    assert "<b>bold</b>" in browser.find_element(By.CSS_SELECTOR, ".edits").text
+    assert not browser.find_elements(By.TAG_NAME, "b")
+
+
+def test_a_leader_that_fails_validation_falls_back_to_its_edits_that_pass(trap):
+    with open_project(trap, "model") as project:
+        sound = next(e for e in project.space.sweep() if project.validate([e]).status == "ok")
+        overfit = edit_at(project, "drop_call", "tail")
+        outcome = conclude(project, (overfit, sound))
+    assert outcome.accepted and outcome.fell_back and outcome.choice.genome == (sound,)
+
+
+def test_a_held_out_failure_leaves_the_original(make_project, tmp_path):
+    folder = make_project(
+        TRAP, workloads(5, 7000) + '[search]\nmax_evaluations = 9\noperators = ["drop_call"]'
+    )
+    result = optimize(folder, tmp_path, Options(60, 1, meter="model", workers=1))
+    assert (result.reduction, result.best) == (0, None) and "held-out" in result.reason
+    with open_project(folder, "model") as project:
+        assert (tmp_path / "best").read_bytes() == project.captured.original.read_bytes()
+    assert (tmp_path / "best.patch").read_text() == ""
+
+
+def test_a_variant_that_is_no_better_is_not_recommended(make_project):
+    with open_project(make_project(TRAP, workloads(5, 7)), "model") as project:
+        slower = edit_at(project, "constant", "$100")._replace(argument=200)
+        outcome = conclude(project, (slower,))
+    assert not outcome.accepted and "not reliably better" in outcome.reason
+
+
+def test_a_flaky_variant_never_leads_and_a_flaky_leader_is_unmasked(make_project):
+    source = r"""#include <stdio.h>
+        #include <sys/random.h>
+        unsigned char value;
+        __attribute__((noinline)) void settle(void) {
+            for (volatile int i = 0; i < 3000000; i++) ;
+            value = 0;
+        }
+        int main() { getrandom(&value, 1, 0); settle(); printf("%d", value > 127); }"""
+    with open_project(make_project(source, workloads("")), "model") as project:
+        flaky, evaluator = (edit_at(project, "drop_call", "settle"),), project.evaluator
+        statuses = {evaluator.score(Job(flaky, (ORIGINAL,), runs=2)).status for _ in range(25)}
+        assert statuses == {"flaky", "wrong_output"}
+        challenger = (edit_at(project, "constant", "$2999999"),)
+        leaders = (Point(flaky, 0.1, 0.0),)
+        scores = []
+        for _ in range(25):
+            evaluator._timings.pop((flaky, False), None)
+            scores.append(evaluator.score(Job(challenger, leaders, runs=2)))
+        assert flaky in {score.unmasked for score in scores}
+
+
+def test_one_workload_is_refused_unless_it_is_all_that_matters(cli, make_project, tmp_path):
+    done = cli("optimize", make_project(settings=workloads(9)), "--out", tmp_path, status=1)
+    assert "only one workload" in done.stderr and "single_input = true" in done.stderr
+    folder = make_project(
+        settings=f"single_input = true\n{workloads(100000)}[search]\nmax_evaluations = 3"
+    )
+    assert optimize(folder, tmp_path, Options(30, meter="model", workers=1)).reduction > 0.5
+
+
+@pytest.mark.parametrize("algorithm", ["powergauge", "goa"])
+def test_the_papers_algorithms_run_end_to_end(make_project, tmp_path, algorithm):
+    search = "[search]\npopulation = 8\nmax_evaluations = 40\nprofile = true"
+    folder = make_project(settings=workloads(20000, 777) + search)
+    result = optimize(folder, tmp_path, Options(12, 1, algorithm, "model", 1))
+    genomes = [json.loads(genome) for _, genome, _ in rows(tmp_path)]
+    assert result.algorithm == algorithm and result.screening is None and max(map(len, genomes)) > 1
+    assert {edit[0] for genome in genomes for edit in genome} <= {
+        "delete",
+        "swap",
+        "copy",
+        "replace",
+    }
+    with open_project(folder, "model") as project:
+        assert output(tmp_path / "best", "777") == output(project.captured.original, "777")
+
+
+def test_resumes_after_kill_9_but_not_after_a_change(cli, make_project, tmp_path):
+    folder = make_project(settings=f"{make_project.workloads}[search]\nmax_evaluations = 100000")
+    command = ["optimize", folder, "--out", tmp_path, "--meter", "model", "--budget", "2m"]
+    with subprocess.Popen(["joulegauge", *command], stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if "searching" in line)
+        assert "another search" in cli(*command, status=1).stderr
+        while len(rows(tmp_path)) < 10:
+            time.sleep(0.02)
+        process.kill()
+    before, settings = rows(tmp_path), folder / "joulegauge.toml"
+    settings.write_text(settings.read_text().replace("= 100000", f"= {len(before) + 5}"))
+    cli(*command)
+    after = rows(tmp_path)
+    assert after[: len(before)] == before and len(after) >= len(before) + 5
+    assert len({genome for _, genome, status in after if status != "flaky"}) >= len(after) - 1
+    for path, old, new, what in (
+        (settings, "777", "778", "workloads"),
+        (folder / "prog.c", "31", "37", "sources"),
+    ):
+        path.write_text(path.read_text().replace(old, new))
+        assert what in cli(*command, status=1).stderr
+    assert rows(tmp_path) == after
+
+
+def test_resumes_after_a_meter_outage(trap, tmp_path):
+    class Failing(CpuTimeMeter):
+        def measure(self, window, *, quiet=False):
+            if len(rows(tmp_path)) >= 3:
+                raise MeterError("unplugged")
+            return super().measure(window, quiet=quiet)
+
+    with pytest.raises(MeterError):
+        optimize(trap, tmp_path, Options(40, meter=Failing(), workers=1))
+    before = rows(tmp_path)
+    assert optimize(trap, tmp_path, Options(40, meter="model", workers=1)).reduction > 0.3
+    assert rows(tmp_path)[: len(before)] == before
+
+
+def test_never_overwrites_files_that_are_not_a_searchs(cli, trap, tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    assert "Choose another --out" in cli("optimize", trap, "--out", tmp_path, status=1).stderr
+    assert (tmp_path / "report.html").read_text() == "mine"
+
+
+def test_the_kernel_example_with_the_virtual_wall_meter(cli, example, tmp_path):
+    folder = example("heat", "[search]\nmax_evaluations = 12")
+    printed = cli(
+        "optimize", folder, "--out", tmp_path, "--meter", "virtual", "--budget", "60s"
+    ).stdout
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert result["reduction"] > 0.2 and "less simulated energy" in printed, printed
+    assert result["screening"]["confirmed"] >= 1 and result["meter"]["covers"] == "wall"
+
+
+def test_the_image_example_shows_its_trade_off_and_exports_a_choice(
+    cli, example, tmp_path, browser
+):
+    folder = example("blur", "[search]\nmax_evaluations = 25")
+    result = optimize(folder, tmp_path, Options(40, 1, meter="model", workers=1))
+    assert 0 < result.recommended.error <= 1.0 < result.front[-1].error and result.hypervolume > 0.3
+    browser.get((tmp_path / "report.html").as_uri())
+    assert len(browser.find_elements(By.CSS_SELECTOR, ".pictures img")) == 3 * len(result.front)
+    assert browser.execute_script("return [...document.images].every(i => i.naturalWidth > 0)")
+    assert not browser.get_log("browser")
+    lossy = result.front[-1].id
+    assert "over the tolerance" in cli("report", tmp_path, "--export", lossy).stdout
+    output(tmp_path / f"variant-{lossy}", "160", "1", tmp_path / "mine.ppm")
+    assert (tmp_path / "mine.ppm").read_bytes() == (
+        tmp_path / "front" / str(lossy) / "out.ppm"
+    ).read_bytes()
+
+
+def test_the_cmake_example(example, tmp_path):
+    folder = example("routes", "count = 6\n[search]\nmax_evaluations = 30")
+    result = optimize(folder, tmp_path, Options(60, 1, meter="model", workers=1))
+    assert result.reduction > 0.15 and result.patched == result.evaluations
+    assert any(
+        "network.check()" in edit.source or "network.cpp" in edit.file
+        for edit in result.recommended.edits
+    )
