@@ -7,7 +7,9 @@ Each DIR holds a joulegauge.toml, and the default is the project's examples. Pin
 
 import argparse
 import contextlib
+import os
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -28,7 +30,8 @@ EXAMPLES = Path(__file__).parents[2] / "search" / "examples"
 def optimize(folder, out, seconds, seed, algorithm="auto"):
     words = [folder, "--out", out, "--budget", seconds, "--seed", seed, "--algorithm", algorithm]
     command = [sys.executable, "-m", "joulegauge", "optimize", "--meter", "model", *words]
-    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+    cache = {"XDG_CACHE_HOME": f"{out}/cache"} if options.cold else {}
+    subprocess.run(list(map(str, command)), check=True, capture_output=True, env=os.environ | cache)
     return read_result(Path(out))
 
 
@@ -56,6 +59,8 @@ def savings(folder, options):
             result = optimize(folder, out, options.seconds, seed)
             goal = options.reach or 0.9 * result.reduction
             reached_s = seconds_to_reach(out, goal, result.config["error"]["tolerance"])
+            if options.keep:
+                shutil.copytree(out, options.keep / f"{folder.name}-{seed}", dirs_exist_ok=True)
         rate = result.evaluations / result.search_seconds
         rows.append((result.reduction, reached_s, rate, result.total_seconds))
         if result.reason:
@@ -157,7 +162,9 @@ parser.add_argument("folders", nargs="*", type=Path)
 parser.add_argument("--only", default=",".join(PARTS))
 parser.add_argument("--seconds", type=float, default=20)
 parser.add_argument("--seeds", type=int, default=5)
+parser.add_argument("--keep", type=Path, help="where to keep the results of `savings`")
 parser.add_argument("--reach", type=float)
+parser.add_argument("--cold", action="store_true", help="count the first build too")
 parser.add_argument("--edits", type=int, default=500)
 parser.add_argument("--edits-of", default="auto", choices=["auto", "powergauge"])
 options = parser.parse_args()

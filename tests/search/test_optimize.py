@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import dataclasses
 import io
 import json
 import sqlite3
@@ -92,6 +93,22 @@ def test_recommends_a_variant_that_works_on_new_inputs(finished, trap):
 def test_an_overfit_edit_dies_and_its_catcher_joins_the_training(finished):
     result = finished[2]
     assert result["statuses"]["overfit"] >= 1 and result["promoted"] == ["workload 2"]
+
+
+def test_a_promoted_workload_is_checked_but_not_charged(trap):
+    class Counting(CpuTimeMeter):
+        windows = 0
+
+        def measure(self, window, *, quiet=False):
+            self.windows += 1
+            return super().measure(window, quiet=quiet)
+
+    with open_project(trap, meter := Counting()) as project:
+        job = Job((), promoted=frozenset(["workload 2"]), runs=2)
+        assert project.evaluator.score(job).ok
+        overfit = dataclasses.replace(job, genome=(edit_at(project, "drop_call", "tail"),))
+        assert meter.windows in (3, 4)  # Its two runs, and the original's for comparison.
+        assert project.evaluator.score(overfit).status == "overfit"
 
 
 def test_the_patch_applies_and_builds_the_same_behaviour(finished, tmp_path):

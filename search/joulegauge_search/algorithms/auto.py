@@ -94,7 +94,11 @@ class Auto:
             self._helpful[edit] = min(score.change, self._helpful.get(edit, math.inf))
         if not score.confirmed:
             return
-        if edit.kind in ("cap", "constant") and edit.argument > 1:  # Press on while it works.
+        if (
+            edit.kind in ("cap", "constant")
+            and edit.argument > 1
+            and score.error <= self._tolerance
+        ):
             for argument in {edit.argument - 1, edit.argument // 2}:
                 self._follow_ups.append((edit._replace(argument=argument), score.error))
         if score.error <= parent.error:  # A free gain belongs in every other point too.

@@ -1,5 +1,7 @@
 """The Pareto front of energy and error, and the area that it dominates."""
 
+import itertools
+import math
 from collections.abc import Iterable, Sequence
 
 from joulegauge_search.genome import ORIGINAL, Genome, Point, Score
@@ -24,12 +26,16 @@ def hypervolume(points: Sequence[Point], full_error: float) -> float:
     return float(moocore.hypervolume(inside, ref=[1.0, 1.0])) if inside else 0.0
 
 
-def thinned(front: Sequence[Point], count: int, keep: Iterable[Point] = ()) -> list[Point]:
-    """At most so many points, dropping those that save the least over the one before."""
-    points, kept = list(front), set(keep)
+def thinned(front: Sequence[Point], count: int, full_error: float) -> list[Point]:
+    """At most so many points, dropping those that add least area. Small errors count for more."""
+    points = list(front)
     while len(points) > count:
-        steps = zip(points, [ORIGINAL, *points], strict=False)
-        points.remove(min(steps, key=lambda s: (s[0] in kept, s[1].ratio - s[0].ratio))[0])
+        places = [*(math.sqrt(min(point.error / full_error, 1)) for point in points), 1.0]
+        areas = [
+            (before.ratio - point.ratio) * (places[at + 1] - places[at] + 1e-3)
+            for at, (before, point) in enumerate(itertools.pairwise([ORIGINAL, *points]))
+        ]
+        del points[areas.index(min(areas))]
     return points
 
 

@@ -25,6 +25,7 @@ from joulegauge_search.genome import ORIGINAL, Genome, Point, Score, Status
 _ALLOWANCE = 2.0
 _REMEMBERED = 200_000
 _FRESH_FOR_RUNS, _FRESH_FOR_S = 30, 0.5  # How long a leader's timing stands before another.
+_JUMP, _DOUBTED_AGE = 1.08, 0.25
 _FLAKY_RUNS, _FLAKY_FOR_S = 30, 0.06
 _BEHIND = 1 + 1e-9  # Keeps a variant that has not won just behind the leader.
 
@@ -46,7 +47,21 @@ class Job:
 @dataclass(slots=True)
 class _Timing:
     costs: deque[float] = field(default_factory=lambda: deque(maxlen=3))
-    fresh_until_s: float = 0.0
+    taken_s: float = 0.0
+    life_s: float = _FRESH_FOR_S
+
+    @property
+    def cost(self) -> float:
+        return statistics.median_low(self.costs)
+
+    def age(self) -> float:
+        return (time.monotonic() - self.taken_s) / self.life_s
+
+    def add(self, found: float, took_s: float) -> None:
+        if self.costs and (self.age() > 2 or not 1 / _JUMP < found / self.cost < _JUMP):
+            self.costs.clear()
+        self.costs.append(found)
+        self.taken_s, self.life_s = time.monotonic(), max(_FRESH_FOR_RUNS * took_s, _FRESH_FOR_S)
 
 
 class _LeaderFailedError(Exception):
@@ -68,7 +83,7 @@ class Evaluator:
         self.runner = Runner(captured, suite, store_of(captured), settings.cpus)
         self.trials = Trials(self.runner)
         self._train, self._measured = suite.with_role("train"), suite.measured("train")
-        self._validation = suite.with_role("validate")
+        self._validation = [replace(case, measure=False) for case in suite.with_role("validate")]
         self._seen: OrderedDict[str, Score] = OrderedDict()
         self._timings: dict[tuple[Genome, bool], _Timing] = {}
         self._referees = {False: Referee(), True: Referee()}
@@ -113,7 +128,8 @@ class Evaluator:
         try:
             totals += (self._again(variant, meter, first) for _ in range(job.runs - 1))
             costs = [cost(total, self.objective) for total in totals]
-            change = statistics.fmean(costs) / self._leader_cost(leader.genome, job.screen)
+            own = statistics.fmean(costs)
+            change = own / self._leader_cost(leader.genome, job.screen, own)
             promising = job.screened or self._referees[job.screen].worth_a_duel(math.log(change))
             won = False
             if job.leaders and promising and variant.code != "original":
@@ -204,12 +220,16 @@ class Evaluator:
                 won = False
         return won, math.exp(statistics.median(pairs))
 
-    def _leader_cost(self, genome: Genome, screen: bool) -> float:
-        """A leader's recent cost here. Machines differ, and each drifts."""
+    def _leader_cost(self, genome: Genome, screen: bool, rival: float = 0.0) -> float:
+        """A leader's recent cost here. Machines differ, and each drifts.
+
+        A `rival` that seems much dearer may only show that the machine has slowed down.
+        """
         timing = self._timings.get((genome, screen))
-        if timing is None or time.monotonic() > timing.fresh_until_s:
+        doubted = timing is not None and rival > _JUMP * timing.cost
+        if timing is None or timing.age() > (_DOUBTED_AGE if doubted else 1):
             self._time_leader(genome, screen)
-        return statistics.median_low(self._timings[genome, screen].costs)
+        return self._timings[genome, screen].cost
 
     def _time_leader(self, genome: Genome, screen: bool) -> float:
         binary = self.builder.build(genome, False).binary
@@ -221,13 +241,8 @@ class Evaluator:
             if genome:
                 raise _LeaderFailedError(genome) from rejected
             raise original_failed(self.runner, rejected) from rejected
-        now_s = time.monotonic()
         timing = self._timings.setdefault((genome, screen), _Timing())
-        fresh_for_s = max(_FRESH_FOR_RUNS * (now_s - start_s), _FRESH_FOR_S)
-        if now_s > timing.fresh_until_s + fresh_for_s:
-            timing.costs.clear()
-        timing.costs.append(cost(trial.total, self.objective))
-        timing.fresh_until_s = now_s + fresh_for_s
+        timing.add(cost(trial.total, self.objective), time.monotonic() - start_s)
         if not genome:
             self.runner.slowness = max(trial.cpu_s / sum(c.cpu_s for c in self._measured), 0.5)
         return timing.costs[-1]

@@ -89,7 +89,11 @@ class Judge:
     def conclude(self, front: Front, end_s: float) -> Outcome:
         """Choose, minimise, compare afresh, and let the held-out workloads judge."""
         outcome, best = Outcome(), front.best(self.tolerance)
-        others = thinned([p for p in front.points if p.genome and p != best], MOST_POINTS - 1)
+        others = thinned(
+            [p for p in front.points if p.genome and p != best],
+            MOST_POINTS - 1,
+            self._suite.error.full_scale,
+        )
         left_s = end_s - time.monotonic()
         front_s = min(sum(map(self._point_s, others)), 0.3 * left_s)
         acceptable = (p for p in front.confirmed.values() if p.genome and p.error <= self.tolerance)
