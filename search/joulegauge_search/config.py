@@ -37,7 +37,7 @@ class Workload(_Table, frozen=True, kw_only=True):
     name: str | None = None
     role: Role | None = None
     inputs: tuple[str, ...] = ()
-    outputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] | None = None  # None stands for whatever the original writes.
     env: dict[str, str] = {}
     parameters: dict[str, str | int | float] = {}  # The original's value for each `{name}`.
     stdin: str | None = None
@@ -199,11 +199,11 @@ def _check_workload(workload: Workload, where: str) -> None:
             _check_command(command, where)
     if "{binary}" not in workload.command:
         raise InputError(f"the command of {where} must name the program as {{binary}}")
-    for name in (*workload.inputs, *workload.outputs, *filter(None, [workload.stdin])):
+    for name in (*workload.inputs, *(workload.outputs or ()), *filter(None, [workload.stdin])):
         _check_inside(name, where)
     for pattern in workload.ignore:
         _check_pattern(pattern, f"`ignore` of {where}")
-    if not (workload.streams or workload.outputs or workload.check):
+    if not (workload.streams or workload.outputs != () or workload.check):
         raise InputError(f"{where} compares nothing. Give it `streams`, `outputs` or `check`")
     if workload.timeout_s is not None and not 0 < workload.timeout_s < 1e6:
         raise InputError(f"the timeout of {where} must be between 0 and a million seconds")
@@ -219,6 +219,8 @@ def _check_command(command: str, where: str) -> None:
         shlex.split(command)
     except ValueError as error:
         raise InputError(f"cannot read the command of {where}: {error}") from error
+    if "\N{NO-BREAK SPACE}" in command:
+        raise InputError(f"a command of {where} holds a no-break space. Use an ordinary one")
     if not words or "\0" in command:
         raise InputError(f"{where} has an empty or unusable command")
     if operator := next((w for w in words if re.match(r"\d?[<>]|\|\|?$|&&$|;$", w)), None):

@@ -35,7 +35,7 @@ def write_config(
         text += _workload(folder, command, binary)
     if len(workloads) < 2:
         text += '\n# [[workload]]\n# command = "{binary} other.txt out.txt"\n'
-        text += '# inputs = ["other.txt"]\n# outputs = ["out.txt"]\n'
+        text += '# inputs = ["other.txt"]\n'
     path = folder / FILE_NAME
     try:
         with path.open("x", encoding="utf-8") as file:
@@ -64,7 +64,6 @@ def _workload(folder: Path, command: str, binary: str) -> str:
         if inputs
         else "# inputs = []   # The files that it reads.\n"
     )
-    listed += "# outputs = []  # The files that it writes.\n"
     return f"\n[[workload]]\ncommand = {_quoted(command)}\n{listed}"
 
 

@@ -129,7 +129,9 @@ def test_other_machines_are_refused(wasteful, monkeypatch):
         (f'{ONE}outputs = ["out.txt"]', "does not write out.txt"),
         (f'{ONE}ignore = ["("]', "regular expression"),
         (f'{ONE}memory = "lots"', "not a size"),
-        (f"{ONE}streams = []", "compares nothing"),
+        (f"{ONE}streams = []\noutputs = []", "compares nothing"),
+        (f'{ONE}stdin = "absent"', "does not exist"),
+        (ONE.replace(" 9", "\xa09"), "no-break space"),
         (f"{ONE}exit_status = 3", "exited with status 0"),
         (f'{ONE}check = "false"', "the check failed"),
         (f'{ONE}role = "held_out"', "trains and is measured"),
@@ -195,6 +197,13 @@ def test_workloads_get_their_files_input_and_environment(make_project):
     ) as project:
         made = project.evaluator.runner.store.read(project.suite.cases[0].expected)["made/out"]
     assert os.fsdecode(made).endswith("/prog i d fast")
+
+
+def test_files_that_the_original_writes_are_compared_even_if_unlisted(make_project):
+    source = '#include <stdio.h>\nint main() { fputs("result", fopen("unlisted", "w")); }'
+    with open_project(make_project(source, f'{ONE}inputs = ["prog.c"]'), "model") as project:
+        assert project.suite.cases[0].workload.outputs == ("unlisted",)
+        assert project.evaluate_binary("/bin/true").detail == "unlisted is missing"
 
 
 def test_generated_inputs_are_distinct_and_those_that_fail_or_vary_are_dropped(make_project):

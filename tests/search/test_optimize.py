@@ -12,7 +12,7 @@ import time
 import pytest
 from selenium.webdriver.common.by import By
 
-from joulegauge import MeterError
+from joulegauge import InputError, MeterError
 from joulegauge.meters.model import CpuTimeMeter
 from joulegauge_search import open_project
 from joulegauge_search.algorithms.front import Front
@@ -255,6 +255,16 @@ def test_resumes_after_a_meter_outage(trap, tmp_path):
     before = rows(tmp_path)
     assert optimize(trap, tmp_path, Options(40, meter="model", workers=1)).reduction > 0.3
     assert rows(tmp_path)[: len(before)] == before
+
+
+def test_a_budget_with_no_room_for_the_final_checks_says_so(trap, tmp_path):
+    result = optimize(trap, tmp_path, Options(0.01, meter="model"))
+    assert result.evaluations == 0 and "of budget" in result.reason
+
+
+def test_a_program_with_no_output_is_refused(make_project, tmp_path):
+    with pytest.raises(InputError, match="print nothing"):
+        optimize(make_project("int main() {}", workloads(1, 2)), tmp_path, Options(meter="model"))
 
 
 def test_never_overwrites_files_that_are_not_a_searchs(cli, trap, tmp_path):

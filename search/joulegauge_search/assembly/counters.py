@@ -2,8 +2,10 @@
 
 import re
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+
+import numpy as np
 
 from joulegauge_search.assembly import syntax
 from joulegauge_search.assembly.flow import Flow
@@ -63,6 +65,13 @@ class Profile:
     taken: dict[int, int]  # For each conditional jump that ran, how often it jumped.
 
 
+def counted(content: bytes) -> dict[int, int]:
+    """The counters in a run's `COUNTS_FILE` that are not zero."""
+    values = np.frombuffer(content, "<u8")
+    used = np.flatnonzero(values)
+    return dict(zip(used.tolist(), values[used].tolist(), strict=True))
+
+
 class Counters:
     """The changes that make a program count, and the way back from its counts to its lines.
 
@@ -72,31 +81,34 @@ class Counters:
     def __init__(self, program: Program, *, atomic: bool) -> None:
         self._program, self._lock = program, "lock " if atomic else ""
         self._stretches = array("I")  # For each counter: its first line, and one past its last.
-        self._branches = array("I")  # For each branch: its line, and its fall-through's counter.
-        self.changes: dict[int, str] = {}
-        for function in program.functions:
-            self._instrument(Flow(program, function))
 
-    @property
+    def changes(self) -> Iterator[tuple[int, dict[int, str]]]:
+        """Each unit's changes. Call this once, before the other methods."""
+        for unit in range(len(self._program.units)):
+            changes: dict[int, str] = {}
+            for function in self._program.functions_in(unit):
+                self._instrument(Flow(self._program, function), changes)
+            yield unit, changes
+
     def runtime(self) -> str:
         """The assembly to link with the changed program."""
         size = -(-4 * max(len(self._stretches), 1) // _PAGE) * _PAGE
         return _RUNTIME.format(size=size, path=COUNTS_FILE)
 
-    def read(self, files: Sequence[bytes]) -> Profile:
-        """The sum of some runs' counts."""
-        totals = [sum(column) for column in zip(*(array("Q", f) for f in files), strict=True)]
+    def read(self, totals: Mapping[int, int]) -> Profile:
+        """The lines' counts, from the counters'."""
         counts: dict[int, int] = {}
-        for count, start, end in zip(
-            totals, self._stretches[::2], self._stretches[1::2], strict=False
-        ):
-            if count:
-                counts.update(dict.fromkeys(range(start, end), count))
-        branches = zip(self._branches[::2], self._branches[1::2], strict=True)
-        taken = {line: counts[line] - totals[fell] for line, fell in branches if line in counts}
+        taken = {}
+        for counter, count in sorted(totals.items()):
+            lines = range(*self._stretches[2 * counter : 2 * counter + 2])
+            counts.update(dict.fromkeys(lines, count))
+            if lines and syntax.is_branch(syntax.split(self._program[lines[-1]])[0]):
+                taken[lines[-1]] = count - totals.get(
+                    counter + 1, 0
+                )  # The next is its fall-through.
         return Profile(counts, taken)
 
-    def _instrument(self, flow: Flow) -> None:
+    def _instrument(self, flow: Flow, changes: dict[int, str]) -> None:
         kinds = self._program.kinds
         for index, block in enumerate(flow.blocks):
             for first, last in _stretches(flow, block.instructions):
@@ -108,15 +120,14 @@ class Counters:
                     start -= 1
                 text, count = flow.text(first), self._count(start, last + 1, flow.flags_live(first))
                 # An indirect jump must land on its endbr64.
-                self.changes[first] = f"{text}\n{count}" if "endbr" in text else f"{count}\n{text}"
+                changes[first] = f"{text}\n{count}" if "endbr" in text else f"{count}\n{text}"
             last = block.instructions[-1]
             if syntax.is_branch(syntax.split(flow.text(last))[0]):
-                self._branches.extend((last, len(self._stretches) // 2))
                 following = flow.blocks[index + 1 : index + 2]
                 if not following or following[0].labels:
                     live = bool(following) and flow.flags_live(following[0].instructions[0])
-                    text = self.changes.get(last) or flow.text(last)
-                    self.changes[last] = f"{text}\n{self._count(last, last, live)}"
+                    text = changes.get(last) or flow.text(last)
+                    changes[last] = f"{text}\n{self._count(last, last, live)}"
 
     def _count(self, start: int, end: int, flags_live: bool) -> str:
         counter = f"joulegauge_counts+{4 * len(self._stretches)}(%rip)"

@@ -3,7 +3,8 @@
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -98,15 +99,30 @@ def rebuild(
 
     `assembly` is one more unit to link, and `extra` goes at the end of the link line.
     """
-    program, manifest = captured.program, captured.manifest
+    by_unit: defaultdict[int, dict[int, str]] = defaultdict(dict)
+    for line, text in changes.items():
+        by_unit[captured.program.unit_at(line)][line] = text
+    return rebuild_units(captured, by_unit.items(), lambda: assembly, extra, symbols=symbols)
+
+
+def rebuild_units(
+    captured: Capture,
+    changes: Iterable[tuple[int, Changes]],
+    assembly: Callable[[], str],
+    extra: Sequence[str] = (),
+    *,
+    symbols: bool = False,
+) -> bytes:
+    """`rebuild` for more changes than fit in memory. `assembly` is called after the last unit."""
+    manifest = captured.manifest
     with tempfile.TemporaryDirectory(prefix="build-", dir=captured.folder) as name:
-        scratch = Path(name)
-        objects = {unit: scratch / f"{unit}.o" for unit in set(map(program.unit_at, changes))}
-        for unit, out in objects.items():
-            _assemble_unit(program, unit, manifest.units[unit].flags, changes, out)
-        if assembly:
+        scratch, objects = Path(name), {}
+        for unit, own in changes:
+            objects[unit] = scratch / f"{unit}.o"
+            _assemble_unit(captured.program, unit, manifest.units[unit].flags, own, objects[unit])
+        if added := assembly():
             no_executable_stack = b'\n\t.section .note.GNU-stack,"",@progbits\n'
-            assemble([assembly.encode(), no_executable_stack], scratch / "added.o")
+            assemble([added.encode(), no_executable_stack], scratch / "added.o")
             extra = [str(scratch / "added.o"), *extra]
         link(captured.folder, manifest.link, objects, scratch / "binary", extra, symbols=symbols)
         return (scratch / "binary").read_bytes()

@@ -256,6 +256,7 @@ def _describe(record: _Record) -> Unit:
 def _keep_libraries(folder: Path, tree: Path) -> None:
     """Copy the shared libraries that the sandbox would not otherwise show."""
     (folder / "libraries").mkdir()
+    (folder / "libraries").chmod(0o755)  # Root's variants run as another user.
     built = {str(p.parent) for top in (tree, folder / "inputs") for p in top.rglob("*.so*")}
     search = os.pathsep.join(filter(None, [*sorted(built), os.environ.get("LD_LIBRARY_PATH")]))
     listing = subprocess.run(
@@ -266,4 +267,4 @@ def _keep_libraries(folder: Path, tree: Path) -> None:
     )
     for name, path in re.findall(r"(\S+) => (/.*) \(0x", listing.stdout):
         if not path.startswith(_SYSTEM_LIBRARIES):
-            shutil.copyfile(path, folder / "libraries" / Path(name).name)
+            shutil.copyfile(path, folder / "libraries" / Path(name).name).chmod(0o644)

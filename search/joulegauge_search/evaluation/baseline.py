@@ -1,8 +1,10 @@
 """Runs the original on every workload, to learn what is expected and that it never varies."""
 
 import contextlib
+import dataclasses
 import itertools
 import operator
+import os
 import re
 import shlex
 import time
@@ -96,7 +98,7 @@ def _variation(case: Case, expected: Outputs, actual: Outputs) -> OriginalError:
     return OriginalError(
         f"the original is not deterministic: on {case.name}, line {number} of {name} was "
         f"{first!r} and then {second!r}. To skip such lines, add {ignore} to that workload. "
-        f"Or leave it out of `{setting}`, or decide with a `check` command"
+        f"Or list `{setting}` without it, or decide with a `check` command"
     )
 
 
@@ -111,7 +113,7 @@ def _mentioned(workload: Workload) -> list[str]:
     """Files that need no listing: standard input, and the scripts that the commands name."""
     tools = [w for c in filter(None, (workload.check, workload.generate)) for w in shlex.split(c)]
     words = [*tools, shlex.split(workload.command)[0], workload.stdin or ""]
-    return [word for word in words if word not in workload.outputs]
+    return [word for word in words if word not in (workload.outputs or ())]
 
 
 def _input_paths(project: Path, patterns: Collection[str], words: Collection[str]) -> list[Path]:
@@ -148,6 +150,10 @@ class _Recorder:
         """The case with what the original does on it."""
         runner, workload = self._runner, case.workload
         limit_s = workload.timeout_s or (_GENERATED_LIMIT_S if case.generated else ORIGINAL_LIMIT_S)
+        if workload.stdin and os.path.normpath(workload.stdin) not in {f.name for f in case.files}:
+            raise InputError(f"`stdin` of {case.name} names {workload.stdin}, which does not exist")
+        if workload.outputs is None:
+            case = self._with_written_files(case, limit_s)
         request = runner.request(self._original, case, 1024 * limit_s, limit_s)
         times: list[tuple[float, float]] = []
         expected: Outputs = {}
@@ -167,7 +173,7 @@ class _Recorder:
                 raise _variation(case, expected, outputs)
             expected = outputs
             times.append((ending.cpu_s, ending.end_s - ending.start_s))
-        for pattern in workload.outputs:
+        for pattern in case.workload.outputs or ():
             if not any(
                 Path(n).is_relative_to(pattern) or Path(n).match(pattern) for n in ending.files
             ):
@@ -183,6 +189,17 @@ class _Recorder:
         if (checked := runner.judge(self._original, case, ending)).status != "ok":
             raise OriginalError(f"the original does not pass on {case.name}: {checked.detail}")
         return msgspec.structs.replace(case, check_s=time.monotonic() - start_s)
+
+    def _with_written_files(self, case: Case, limit_s: float) -> Case:
+        """Unlisted outputs are compared too, or a variant could win by not writing them."""
+        request = self._runner.request(self._original, case, 1024 * limit_s, limit_s)
+        left = (
+            self._runner.sandbox(case.limits).run(dataclasses.replace(request, outputs=["."])).files
+        )
+        given = self._runner.store.read({file.name: file.digest for file in case.files})
+        written = {name.partition("/")[0] for name in left if given.get(name) != left[name]}
+        workload = msgspec.structs.replace(case.workload, outputs=tuple(sorted(written)))
+        return msgspec.structs.replace(case, workload=workload)
 
     def generate(self, template: Case, role: Role | None) -> None:
         """Add cases from a generator. With no role, they validate and are held out in turn."""

@@ -154,13 +154,16 @@ class Evaluator:
                 # A chain of wins would compound their luck, so go back to the original.
                 direct = statistics.median(cost(total, self.objective) for total in totals)
                 ratio = min(direct / self._leader_cost((), job.screen), leader.ratio / _BEHIND)
+            model_change = None
+            if job.screened:  # Afresh, since the leader may have changed since the screening.
+                modelled = cost(self._again(variant, self.model, first), self.objective)
+                model_change = modelled / self._time_leader(leader.genome, True)
         except RejectedError as rejected:
             return _failure("flaky", rejected)
         except _LeaderFailedError as failed:
             return Score("flaky", unmasked=failed.genome)
         if job.leaders and not won:
             ratio = max(ratio, leader.ratio * _BEHIND)
-        model_change = job.screened.change if job.screened else None
         found = {"ratio": ratio, "change": change, "model_change": model_change}
         return replace(measured_score(totals, error), **found, confirmed=won, workload=caught)
 

@@ -85,9 +85,9 @@ class Runner:
     def request(
         self, binary: bytes, case: Case, cpu_limit_s: float, wall_limit_s: float
     ) -> Request:
-        workload = case.workload
-        folders = {f"{Path(name).parent}/" for name in workload.outputs if "/" in name.rstrip("/")}
-        folders |= {name for name in workload.outputs if name.endswith("/")}
+        workload, outputs = case.workload, case.workload.outputs or ()
+        folders = {f"{Path(name).parent}/" for name in outputs if "/" in name.rstrip("/")}
+        folders |= {name for name in outputs if name.endswith("/")}
         values = {name: str(value) for name, value in workload.parameters.items()}
         return Request(
             fill(fill(case.argv, binary=self._binary_path), **values),
@@ -96,7 +96,7 @@ class Runner:
                 *(File(name, b"") for name in sorted(folders) if not set(name) & set("*?[")),
                 *self.store.files(case.files),
             ],
-            workload.outputs,
+            outputs,
             dict(zip(workload.env, fill(list(workload.env.values()), **values), strict=True)),
             workload.stdin,
             cpu_limit_s,

@@ -12,7 +12,7 @@ from joulegauge_search.evaluation.image import UnpatchableError
 from joulegauge_search.evaluation.patch import Patcher
 from joulegauge_search.genome import Genome
 
-_KEPT_BYTES = 256 << 20
+_KEPT_BYTES = 128 << 20
 
 
 @dataclass(frozen=True, slots=True)

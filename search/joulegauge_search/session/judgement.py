@@ -22,8 +22,8 @@ MOST_POINTS = 12
 _ROUNDS, _HELD_OUT_ROUNDS, _OTHER_ROUNDS = range(6, 25), range(4, 12), range(4, 10)
 _MOST_SAMPLES = 400
 _MOST_CANDIDATES = 4
-_MINIMISING_SHARE, _FRONT_SHARE = 0.25, 0.12
-_REBUILD_S = 0.2
+_MINIMISING_SHARE, _FRONT_SHARE = 0.25, 0.2
+_REBUILD_S = 0.1
 
 
 @dataclass(slots=True)
@@ -81,7 +81,7 @@ class Judge:
         final_s = self._final_s(best, _ROUNDS.start, _HELD_OUT_ROUNDS.start)
         ample_s = self._final_s(best, _ROUNDS.stop, _HELD_OUT_ROUNDS.stop)
         return (
-            max(final_s, min(ample_s, 0.1 * budget_s)) * bool(best.genome)
+            max(final_s, min(ample_s, 0.1 * budget_s))
             + min(minimising_s * (len(best.genome) > 1), _MINIMISING_SHARE * budget_s)
             + min(front_s, _FRONT_SHARE * budget_s)
         )
@@ -95,7 +95,7 @@ class Judge:
             self._suite.error.full_scale,
         )
         left_s = end_s - time.monotonic()
-        front_s = min(sum(map(self._point_s, others)), 0.3 * left_s)
+        front_s = min(sum(map(self._point_s, others)), 0.5 * left_s)
         acceptable = (p for p in front.confirmed.values() if p.genome and p.error <= self.tolerance)
         candidates = sorted(acceptable, key=lambda point: point.ratio)
         for attempt in range(_MOST_CANDIDATES):
@@ -111,7 +111,7 @@ class Judge:
             self.say(f"examining point {done + 1} of {len(others)} on the front")
             share_s = (end_s - time.monotonic()) / (len(others) - done)
             finding = Finding(point.genome, point.ratio, Verdict("ok", point.error), examined=False)
-            if end_s - time.monotonic() > self._point_s(point):
+            if end_s - time.monotonic() > 0.7 * self._point_s(point):
                 finding = self.examine(point, time.monotonic() + share_s)
             outcome.others.append(finding)
         return outcome

@@ -1,6 +1,7 @@
 """`optimize` as a function."""
 
 import contextlib
+import hashlib
 import math
 import random
 import time
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from joulegauge import Meter, open_meter
+from joulegauge import InputError, Meter, open_meter
 from joulegauge_search.algorithms import goa, powergauge
 from joulegauge_search.algorithms.auto import Auto
 from joulegauge_search.algorithms.base import Algorithm
@@ -87,6 +88,7 @@ def optimize(
         bill = Bill(meter)
         show(Progress("building and checking the original", time.monotonic() - start_s))
         project = stack.enter_context(Project(folder, meter, algorithm=options.algorithm))
+        _check_observable(project)
         pool: Pool
         if options.scheduler:
             from joulegauge_search.session.cluster import ClusterPool
@@ -173,6 +175,10 @@ class _Session:
         self.record.note("searched_s", searched_s)
         judge.say = tick
         outcome = judge.conclude(search.front, min(end_s, time.monotonic() + 1e7))
+        if not search.evaluations and time_left_s() < 0:
+            outcome.reason = (
+                f"setting up and the final checks alone need {needed_s:.0f} s of budget"
+            )
         judged = self.record.fact("judgements", 0) + (
             outcome.choice is not None and outcome.choice.held_out is not None
         )
@@ -187,6 +193,17 @@ class _Session:
             judged,
         )
         return write_results(out, project, pool, search, outcome, facts)
+
+
+def _check_observable(project: Project) -> None:
+    nothing = hashlib.sha256().hexdigest()
+    for case in project.suite.measured("train"):
+        if case.workload.check or set(case.expected.values()) - {nothing}:
+            return
+    raise InputError(
+        "the training workloads print nothing and write nothing, so a variant that does no work "
+        "would pass. Make the program print its result, or give a `check` command"
+    )
 
 
 def _identity(project: Project, pool: Pool) -> dict[str, object]:

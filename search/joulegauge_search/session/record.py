@@ -116,6 +116,7 @@ def _claim(folder: Path) -> None:
             "report.html",
             "result.json",
             "front",
+            "assembly",
         ):
             if (folder / name).exists():
                 raise InputError(
