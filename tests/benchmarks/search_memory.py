@@ -68,8 +68,4 @@ with tempfile.TemporaryDirectory() as name:
         print(
             f"A population of {len(algorithm.population)} after {time.monotonic() - start_s:.0f} s"
         )
-for whose, who in (
-    ("The search", resource.RUSAGE_SELF),
-    ("Its largest child", resource.RUSAGE_CHILDREN),
-):
-    print(f"{whose}: {resource.getrusage(who).ru_maxrss / 2**20:.2f} GiB at most")
+print(f"Peak resident memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
