@@ -2,73 +2,87 @@
 
 python tests/benchmarks/dvfs_overhead.py ROUNDS DIR [ARG...]
 
-DIR holds a joulegauge.toml. The sysfs tree is fake, so the frequency never changes.
+DIR holds a joulegauge.toml. The sysfs tree is fake, so the frequency never changes. The
+three variants run at once on one core, so they take turns every few milliseconds and meet the same
+noise from the rest of the machine.
 """
 
 import hashlib
-import math
 import os
-import random
+import shutil
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from statistics import mean
 
 from scipy import stats
 
+sys.path.pop(0)  # A script beside this one would hide the package `search`.
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from joulegauge.meters import open_meter
 from joulegauge.meters.model import ASSUMED_CORE_W
+from joulegauge.runs.launch import Conditions
 from joulegauge.runs.plan import Command, Plan
 from joulegauge.runs.series import run_series
 from joulegauge_search.assembly.capture import capture
 from joulegauge_search.config import read_config
 from joulegauge_search.dvfs import binary, supervisor
+from joulegauge_search.dvfs.layout import Status
 from search.dvfs.fake_sysfs import make_tree
 
 METER = "model:unfitted"
 
 
+def run_one(way, program, arguments, scratch):
+    """Gives its CPU time and its output. It starts when its pipe is opened."""
+    gate = str(scratch / way)
+    with tempfile.TemporaryFile() as out:
+        os.dup2(out.fileno(), 1)
+        if way == "supervised":
+            options = supervisor.Options(sysfs=scratch / "sys", meter=METER, input_path=gate)
+            done = supervisor.run([str(program), *arguments], options)
+            assert done.findings.shared.status == Status.RUNNING
+            outcome = done.outcome
+        else:
+            command = Command(way, ("env", str(program), *arguments))
+            plan = Plan(conditions=Conditions(input_path=gate))
+            outcome = run_series([command], [open_meter(METER)], plan)
+        out.seek(0)
+        output = (outcome.exit_code, hashlib.file_digest(out, "sha256").digest())
+    return outcome.results[0].mean.joules / ASSUMED_CORE_W, output
+
+
 def main(rounds, project, arguments, scratch):
-    original, hooked = capture(project, read_config(project)).original, scratch / "hooked"
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    captured, hooked = capture(project, read_config(project)), scratch / "hooked"
     binary.build(project, hooked)
     make_tree(scratch / "sys")
-    options = supervisor.Options(sysfs=scratch / "sys", meter=METER)
-    hooks_s, outputs, terminal = [], set(), os.dup(1)
-
-    def plain(program):
-        return run_series([Command("", (str(program), *arguments))], [open_meter(METER)], Plan())
-
-    def supervised():
-        done = supervisor.run([str(hooked), *arguments], options)
-        hooks_s.append(done.findings.shared.totals.hooks_s)
-        return done.outcome
-
-    ways = {
-        "original": lambda: plain(original),
-        "dormant": lambda: plain(hooked),
-        "supervised": supervised,
-    }
-    cpu_s = {name: [] for name in ways}
-    for _ in range(rounds):
-        for name in random.sample(list(ways), len(ways)):
-            with tempfile.TemporaryFile() as out:
-                os.dup2(out.fileno(), 1)
-                outcome = ways[name]()
-                os.dup2(terminal, 1)
-                out.seek(0)
-                outputs.add((outcome.exit_code, hashlib.file_digest(out, "sha256").digest()))
-            cpu_s[name].append(outcome.results[0].mean.joules / ASSUMED_CORE_W)
-    usual_s = stats.trim_mean(cpu_s["original"], 0.25)
-    print(
-        f"{project.name}: {usual_s:.2f} s, {rounds} rounds, identical output: {len(outputs) == 1}"
-    )
-    for name in ("dormant", "supervised"):
-        logs = [math.log(a / b) for a, b in zip(cpu_s[name], cpu_s["original"], strict=True)]
-        low, high = stats.mstats.trimmed_mean_ci(logs, (0.2, 0.2))
-        middle, low, high = map(math.expm1, ((low + high) / 2, low, high))
-        print(f"  {name:11}{middle:+.2%} (95%: {low:+.2%} to {high:+.2%})")
-    print(f"  in hooks   {stats.trim_mean(hooks_s, 0.25) / usual_s:.3%}")
+    sources = {"supervised": hooked, "dormant": hooked, "original": captured.original}
+    found = {way: [] for way in sources}
+    for way in sources:
+        os.mkfifo(scratch / way)
+    with ProcessPoolExecutor(len(sources)) as pool:
+        for number in range(rounds):
+            # A fresh copy lies in other physical pages, whose luck in the cache then averages out.
+            copies = {
+                w: shutil.copy(path, scratch / f"{w[0]}{number}") for w, path in sources.items()
+            }
+            jobs = {
+                way: pool.submit(run_one, way, copies[way], arguments, scratch) for way in copies
+            }
+            for way in jobs:
+                (scratch / way).write_bytes(b"")
+            for way, job in jobs.items():
+                found[way].append(job.result())
+    original_s = [cpu_s for cpu_s, _ in found["original"]]
+    same = len({output for runs in found.values() for _, output in runs}) == 1
+    print(f"{project.name}: {mean(original_s):.2f} s, {rounds} rounds, identical output: {same}")
+    for way in ("dormant", "supervised"):
+        extra = [run[0] / base_s - 1 for run, base_s in zip(found[way], original_s, strict=True)]
+        low, high = stats.t.interval(0.95, rounds - 1, mean(extra), stats.sem(extra))
+        print(f"  {way:11}{mean(extra):+.2%} (95%: {low:+.2%} to {high:+.2%})")
 
 
 if __name__ == "__main__":

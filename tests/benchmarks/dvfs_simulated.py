@@ -8,8 +8,10 @@ import sys
 from pathlib import Path
 from statistics import mean
 
+sys.path.pop(0)  # A script beside this one would hide the package `search`.
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from search.dvfs import table2
 from search.dvfs.workloads import AWKWARD, MIXED, random_mix, simulate
 
 SEEDS = 3
@@ -56,7 +58,15 @@ def bound():
     print(f"{total} runs")
 
 
+def rule():
+    table = table2.rows()
+    errors = abs(table2.fitted_steps(table) - [step for *_, step in table])
+    print(f"Table 2: {sum(errors == 0)} of {len(table)} rows, {sum(errors <= 1)} within one step")
+
+
 if __name__ == "__main__":
+    if table2.PAPER.exists():
+        rule()
     if sys.argv[1:2] != ["bound"]:
         for length in sys.argv[2:] or (10, 60, 300):
             gains(float(length))

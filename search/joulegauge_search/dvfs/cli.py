@@ -61,8 +61,8 @@ class _Wrapper(click.Command):
         try:
             return super().parse_args(ctx, args)
         except click.UsageError as error:
-            error.exit_code = _OWN_FAILURE
-            raise
+            error.show()
+            sys.exit(_OWN_FAILURE)
 
 
 @dvfs.command(cls=_Wrapper, context_settings={"allow_interspersed_args": False})

@@ -13,7 +13,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -21,11 +21,13 @@ from joulegauge.errors import InputError
 from joulegauge.storage import state_folder, write_atomic
 from joulegauge_search.dvfs.cpufreq import Machine, UnusableError
 
+_Setting = Annotated[str, msgspec.Meta(pattern=r"^policy[^/]+/scaling_[a-z_]+$")]
+
 
 class _Journal(msgspec.Struct):
     format: Literal[1]
     boot_id: str  # A reboot puts everything back by itself.
-    writes: list[tuple[str, str]]  # Each file within the cpufreq folder, and what it held.
+    writes: list[tuple[_Setting, str]]  # Each file within the cpufreq folder, and what it held.
 
 
 def _boot_id() -> str:

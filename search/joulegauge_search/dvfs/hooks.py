@@ -1,7 +1,7 @@
 """Places dormant hooks at the edges of a program's functions and loops."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
@@ -15,19 +15,24 @@ from joulegauge_search.dvfs.layout import FIRST_REGION, JOINING, NONE, SPAWNING,
 from joulegauge_search.dvfs.native import HOOK
 
 _RESUMES = re.compile(r"_*(sig)?setjmp|__cxa_begin_catch")
+_ENDS = re.compile(r"abort|_?exit|__assert_fail|__stack_chk_fail|_Unwind_Resume|_ZSt\d+__throw.*")
 _JOINS = re.compile(r"pthread_join|thrd_join|_ZNSt(3__1)?6thread4joinEv")
 _SPAWNS = re.compile(
     r"pthread_create|thrd_create|_ZNSt6thread15_M_start_thread.*|GOMP_parallel.*|__kmpc_fork_call"
     r"|v?fork|clone|daemon|system|popen|posix_spawnp?|f?exec[lv][pe]*"
 )
+# A larger cycle is a web of error paths and callbacks, in which a function's own hooks serve.
+_LARGEST_RECURSION = 12
 
 Place = tuple[int, Literal["before", "after", "taken"]]
 
+_NOP = ".byte 0x0f, 0x1f, 0x44, 0, 0"
+# A site is the five bytes before its label: a NOP, or the end of a conditional jump.
 # `?` keeps a stub and its records in their function's group, for the linker to drop together.
 _SITE = """\
-\t.p2align 4,,4
+\t.p2align 5,,5
+\t{dormant}
 {label}:
-\t.byte 0x0f, 0x1f, 0x44, 0, 0
 \t.pushsection joulegauge_stubs,"ax?",@progbits
 {label}_stub:
 \tleaq -128(%rsp), %rsp
@@ -36,7 +41,7 @@ _SITE = """\
 \tcall {hook}
 \tpopq %rdi
 \tleaq 128(%rsp), %rsp
-\tjmp {label}+5
+\tjmp {onward}
 \t.section joulegauge_sites,"aR?",@progbits
 \t.p2align 2
 {label}_records:
@@ -63,6 +68,10 @@ class Hooks:
         self._sites: dict[Place, set[tuple[Edge, int]]] = defaultdict(set)
         self._calls = {function: list(self._calls_in(function)) for function in program.functions}
         self._cycles = self._recursive_groups()
+        self._names = {function.name for function in program.functions}
+        self._straight = {
+            f.name for f, calls in self._calls.items() if not calls and self._runs_once(f)
+        }
         for function in program.functions:
             self._mark(Flow(program, function))
 
@@ -73,11 +82,7 @@ class Hooks:
     def changes(self) -> dict[int, str]:
         changes = {}
         for line in {line for line, _ in self._sites}:
-            text = self._program[line]
-            if taken := self._site((line, "taken")):
-                mnemonic, target = syntax.split(text)
-                past = f".Ljoulegauge_past{line}"
-                text = f"\t{syntax.opposite(mnemonic)} {past}\n{taken}\n\tjmp {target}\n{past}:"
+            text = self._site((line, "taken")) or self._program[line]
             parts = (self._site((line, "before")), text, self._site((line, "after")))
             changes[line] = "\n".join(filter(None, parts))
         return changes
@@ -87,10 +92,15 @@ class Hooks:
             return ""
         label = f".Ljoulegauge_{place[1]}{place[0]}"
         records = (
-            f"\t.long {label}-.\n\t.long {label}_stub-.\n\t.long {region}, {edge:d}"
+            f"\t.long {label}-5-.\n\t.long {label}_stub-.\n\t.long {region}, {edge:d}"
             for edge, region in sorted(self._sites[place], key=_inner_exits_first)
         )
-        return _SITE.format(label=label, hook=HOOK, records="\n".join(records))
+        dormant, onward = _NOP, label
+        if place[1] == "taken":
+            mnemonic, onward = syntax.split(self._program[place[0]])
+            dormant = f"{{disp32}} {mnemonic} {onward}"
+        text = "\n".join(records)
+        return _SITE.format(label=label, hook=HOOK, records=text, dormant=dormant, onward=onward)
 
     def _calls_in(self, function: Function) -> Iterator[tuple[int, str]]:
         """The line and target of each call."""
@@ -100,6 +110,16 @@ class Hooks:
                 mnemonic, target = syntax.split(text)
                 if syntax.is_call(mnemonic):
                     yield line, target.lstrip("*").partition("@")[0]
+
+    def _runs_once(self, function: Function) -> bool:
+        """Whether every jump goes forwards within the function, so that it cannot run for long."""
+        ahead: set[str] = set()
+        for text in reversed(self._program.lines(function.start, function.end)):
+            if text.endswith(":"):
+                ahead.add(text[:-1])
+            elif text.startswith("\tj") and syntax.split(text)[1] not in ahead:
+                return False
+        return True
 
     def _recursive_groups(self) -> dict[str, int]:
         """The strongly connected component of the call graph, for each function on a cycle."""
@@ -118,7 +138,9 @@ class Hooks:
         graph = coo_array(([1.0] * len(edges), (callers, callees)), shape=(len(self._calls),) * 2)
         groups = csgraph.connected_components(graph.tocsr(), connection="strong")[1]
         cyclic = {groups[a] for a, b in edges if groups[a] == groups[b]}
-        return {name: int(groups[at]) for name, at in numbers.items() if groups[at] in cyclic}
+        sizes = Counter(groups)
+        tight = {group for group in cyclic if sizes[group] <= _LARGEST_RECURSION}
+        return {name: int(groups[at]) for name, at in numbers.items() if groups[at] in tight}
 
     def _add(self, region: Region, edges: list[tuple[Place | None, Edge]]) -> int:
         """Number a region, unless one of its edges has no room for a hook."""
@@ -135,14 +157,30 @@ class Hooks:
         found = self._program.source(line)
         return f"{found[0].rpartition('/')[2]}:{found[1]}" if found else ""
 
+    def _is_more_than_a_part(self, flow: Flow) -> bool:
+        """Whether a function could run for long other than in one part that has hooks anyway."""
+        inside = {block for loop in flow.loops for block in loop.blocks}
+        outermost = sum(
+            not any(loop.blocks < other.blocks for other in flow.loops) for loop in flow.loops
+        )
+        targets = [
+            target
+            for line, target in self._calls[flow.function]
+            if flow.block_at(line) not in inside
+            and target not in self._straight
+            and not _ENDS.fullmatch(target)
+        ]
+        return outermost + len(targets) > 1 or any(t not in self._names for t in targets)
+
     def _mark(self, flow: Flow) -> None:
         name, calls = flow.function.name, self._calls[flow.function]
-        if not (flow.blocks and (calls or flow.loops)):
-            return  # Straight-line code cannot run for long.
+        if not flow.blocks:
+            return
         edges: list[tuple[Place | None, Edge]] = [(_entrance(flow), Edge.ENTER_FUNCTION)]
         edges += [(place, Edge.LEAVE) for place in _returns(flow)]
         source = self._source(flow.blocks[0].instructions[0])
-        function = self._add(Region("function", name, "", source), edges)
+        whole = Region("function", name, "", source)
+        function = self._add(whole, edges) if self._is_more_than_a_part(flow) else NONE
         around: dict[int, int] = {}  # The innermost region so far around each block.
         order = {header: n for n, header in enumerate(sorted(x.header for x in flow.loops), 1)}
         for loop in flow.loops:
@@ -193,7 +231,7 @@ def _returns(flow: Flow) -> Iterator[Place]:
             continue
         if syntax.is_return(mnemonic) or syntax.is_jump(mnemonic):
             yield last, "before"
-        elif syntax.is_branch(mnemonic):
+        elif syntax.is_branch(mnemonic) and not syntax.split(flow.text(last))[1][0].isdigit():
             yield last, "taken"
 
 
@@ -203,7 +241,7 @@ def _on_edge(flow: Flow, start: int, end: int) -> Place | None:
     mnemonic, target = syntax.split(flow.text(last))
     if block.falls_to == end:
         return last, "after"
-    if target.startswith("*"):
+    if target.startswith("*") or not (syntax.is_jump(mnemonic) or target.startswith(".L")):
         return None
     return last, "before" if syntax.is_jump(mnemonic) else "taken"
 

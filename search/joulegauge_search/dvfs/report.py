@@ -3,6 +3,7 @@
 import dataclasses
 import shutil
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from joulegauge.export.json import as_json
@@ -146,7 +147,7 @@ class Report:
         return "\n".join([_table(rows) + self.basis, *map(describe_comparison, found), ""])
 
 
-def _table(rows: list[tuple[str, ...]] | list[tuple[str, str, str, str, str]]) -> str:
+def _table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = (
         "  ".join(
@@ -167,7 +168,8 @@ def make_report(supervised: Supervised, max_slowdown: float) -> Report:
     rows = [_row(region, summary, findings, names) for region, summary in judged]
     rows.sort(key=lambda row: (-row.slowed_s, -row.mean_s))
     trouble = _TROUBLES.get(findings.shared.status)
-    basis, settings = "", []
+    basis = ""
+    settings: list[Setting] = []
     if len(results) > 1 and results[0].command == FULL_SPEED:
         basis, settings = _measured(supervised.outcome)
     elif results and results[0].command == ADAPTIVE and not trouble:
@@ -262,4 +264,6 @@ def _estimated(findings: Findings, seconds: float) -> tuple[str, list[Setting]]:
 def _slowdown(summary: Summary, step: int, stretch: float) -> float:
     if summary.slowdown[step] and summary.verdict == State.SCALED:
         return min(max(float(summary.slowdown[step]), 0.0), stretch)
-    return stretch * (1 - max(float(summary.intensity), 0.0) * (summary.verdict == State.SCALED))
+    return stretch * (
+        1 - max(float(summary.intensity), 0.0) * bool(summary.verdict == State.SCALED)
+    )

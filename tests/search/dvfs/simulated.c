@@ -28,7 +28,7 @@ void simulate(const struct settings *settings, int regions, const int32_t *paren
     counters = clock;
     set_step = set;
     policy.settings = *settings;
-    policy.machine = (struct machine){now_s, count, arm, request};
+    policy.machine = (struct machine){now_s, now_s, count, arm, request};
     policy.totals = totals;
     policy.regions = calloc((size_t)regions, sizeof *policy.regions);
     policy.region_count = regions;

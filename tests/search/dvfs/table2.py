@@ -26,7 +26,7 @@ def chosen_steps(k1, k2, table):
     library, settings = policy_library(), layout.Settings(0.05, 1.0, k1, k2)
     settings.steps, settings.speed[: len(SPEEDS)] = len(SPEEDS), SPEEDS
     given = ctypes.byref(settings)
-    return [library.step_at_least(given, library.rule_beta(given, m, c - 1)) for m, c, _ in table]
+    return [library.step_at_least(given, library.rule_beta(given, m, c)) for m, c, _ in table]
 
 
 def fitted_steps(table):

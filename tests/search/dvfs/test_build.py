@@ -47,7 +47,7 @@ def test_examples_give_identical_output(name, policy, tmp_path, cli):
     workload = config.workload[0]
     words = shlex.split(workload.command)[1:]
     expected = output(capture(EXAMPLES / name, config).original, *words, cwd=tmp_path)
-    files = {file: (tmp_path / file).read_bytes() for file in workload.outputs}
+    files = {file: (tmp_path / file).read_bytes() for file in workload.outputs or ()}
     for file in files:
         (tmp_path / file).unlink()
     done = cli("dvfs", "run", "--sysfs", "sys", "--", hooked, *words, cwd=tmp_path)

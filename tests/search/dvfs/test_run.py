@@ -210,3 +210,13 @@ def test_compares_with_full_speed_and_every_static_frequency(supervised, policy)
     assert names[2:] == [f"static {ghz} GHz" for ghz in (1.4, 1.2, 1, 0.8, 0.6)]
     assert found.regions[0].name == "waiting"
     assert "cannot see the power that a lower frequency saves" in found.as_text()
+
+
+def test_calibration_runs_its_kernels_and_restores(policy, tmp_path, cli):
+    """These files control nothing, which it notices unless the machine's noise imitates them."""
+    before = settings(tmp_path / "sys")
+    done = cli("dvfs", "calibrate", "--sysfs", tmp_path / "sys", status=None)
+    assert settings(tmp_path / "sys") == before
+    stored = guardian.machine_file(policy.parent, "calibration").exists()
+    assert stored == (done.returncode == 0)
+    assert stored or "do not control the frequency" in done.stderr

@@ -82,6 +82,7 @@ struct region {
 
 struct machine {
     double (*now_s)(void);
+    double (*cpu_s)(void); /* The CPU time that the program has used. */
     void (*count)(struct thread *, struct reading *);
     void (*arm)(int region, bool armed);
     void (*request)(struct thread *, int step); /* Sets `slowed` once the request takes effect. */
@@ -94,7 +95,7 @@ struct policy {
     struct region *regions, *scaled; /* All of them, and a list of the chosen. */
     int region_count, thread_count;
     struct thread *threads;
-    double start_s, look_s, hooks_at_look_s;
+    double start_s, check_s, cpu_at_look_s, hooks_at_look_s;
     double exposure_s;  /* What slowed entries may have lost that is not yet charged. */
     double needed_s;    /* The credit that the largest recent entry needed in order to start. */
     double variance_s2; /* Of all the measured losses. */

@@ -2,8 +2,9 @@
 #include "policy.h"
 
 #define PURE_INTENSITY 0.85 /* Below this a region is mixed, and its loops may do better apart. */
-#define HOOK_SHARE 0.002    /* Of the run time, for looking at regions again. */
+#define HOOK_SHARE 0.001    /* Of the CPU time, for looking at regions again. */
 #define FIRST_LOOK_S 0.5
+#define LATEST_LOOK_S 30
 #define IDLE_HITS 64        /* So many hooks that tell nothing, within IDLE_S, cost too much. */
 #define IDLE_S 0.03
 
@@ -201,16 +202,17 @@ static void look_again(void) {
 
 double policy_tick(void) {
     double now_s = policy.machine.now_s();
-    double look_cost_s = policy.totals->hooks_s - policy.hooks_at_look_s;
-    double pause_s = most(FIRST_LOOK_S, (policy.look_s - policy.start_s) / 32);
-    double next_s = policy.look_s + most(pause_s, least(look_cost_s / HOOK_SHARE, 30));
-    if (now_s >= next_s) {
-        policy.look_s = now_s;
-        policy.hooks_at_look_s = policy.totals->hooks_s;
-        look_again();
-        policy_charge_hook(0, policy.machine.now_s() - now_s);
-        next_s = now_s + pause_s;
+    if (now_s >= policy.check_s) {
+        policy.check_s = now_s + most(FIRST_LOOK_S, (now_s - policy.start_s) / 32);
+        double cpu_s = policy.machine.cpu_s();
+        double cost_s = policy.totals->hooks_s - policy.hooks_at_look_s;
+        if (cpu_s - policy.cpu_at_look_s >= least(cost_s / HOOK_SHARE, LATEST_LOOK_S)) {
+            policy.cpu_at_look_s = cpu_s;
+            policy.hooks_at_look_s = policy.totals->hooks_s;
+            look_again();
+        }
     }
+    double next_s = policy.check_s;
     for (int t = 0; t < policy.thread_count; t++) {
         struct thread *thread = &policy.threads[t];
         if (!thread->owner || !thread->step || thread->cut_s) continue;
@@ -225,12 +227,12 @@ double policy_tick(void) {
 }
 
 void policy_start(const int32_t *parents, struct summary *summaries) {
-    policy.start_s = policy.look_s = policy.machine.now_s();
+    policy.start_s = policy.machine.now_s();
+    policy.check_s = policy.start_s + FIRST_LOOK_S;
     policy.random = 0x9e3779b97f4a7c15;
     for (int index = 0; index < policy.region_count; index++) {
         policy.regions[index].summary = &summaries[index];
         policy.regions[index].parent = parents[index];
         policy.machine.arm(index, true);
     }
-    policy_charge_hook(0, policy.machine.now_s() - policy.start_s);
 }

@@ -12,7 +12,8 @@
 #include "system.h"
 
 #define VARIABLE "JOULEGAUGE_DVFS" /* The shared file's number, a comma, and a step or ADAPTIVE. */
-#define UNTIMED_S 0.5e-6           /* What a hook costs outside its own clock readings. */
+#define UNTIMED_S 0.8e-6           /* What a hook costs outside its own clock readings. */
+#define WAKING_S 5e-6              /* And what waking the watchdog does. */
 
 extern const int32_t joulegauge_dvfs_regions, joulegauge_dvfs_parents[];
 
@@ -22,8 +23,8 @@ int watchdog_id;
 static bool *supervised; /* In a page that a forked child sees as zeros. */
 static __thread struct thread *self;
 static int lock, wakeups, lifelines[2];
-static double wake_s, last_lease_s, requests_s;
-static bool finished;
+static double turn_s, wake_s, last_lease_s, requests_s;
+static bool finished, watchdog_wanted;
 static _Alignas(16) char watchdog_stack[1 << 15];
 
 /* With signals blocked, no handler can enter a hook or jump out of one while it holds the lock. */
@@ -33,27 +34,32 @@ static uint64_t begin_turn(void) {
     if (__sync_val_compare_and_swap(&lock, 0, 1))
         while (__atomic_exchange_n(&lock, 2, __ATOMIC_ACQUIRE))
             sys(futex, &lock, FUTEX_WAIT_PRIVATE, 2, 0);
+    turn_s = monotonic_s();
     return mask;
 }
 
 static void end_turn(uint64_t mask) {
-    if (__atomic_exchange_n(&lock, 0, __ATOMIC_RELEASE) == 2) sys(futex, &lock, FUTEX_WAKE_PRIVATE, 1);
+    bool wakes = watchdog_wanted;
+    watchdog_wanted = false;
+    wakeups += wakes;
+    if (__atomic_exchange_n(&lock, 0, __ATOMIC_RELEASE) == 2)
+        sys(futex, &lock, FUTEX_WAKE_PRIVATE, 1);
+    if (wakes) sys(futex, &wakeups, FUTEX_WAKE_PRIVATE, 1);
     sys(rt_sigprocmask, SIG_SETMASK, &mask, 0, 8);
 }
 
-static void wake_watchdog(void) {
-    wakeups++;
-    sys(futex, &wakeups, FUTEX_WAKE_PRIVATE, 1);
-}
+static double now_s(void) { return turn_s; }
+static double cpu_s(void) { return clock_s(CLOCK_PROCESS_CPUTIME_ID); }
 
 static void request(struct thread *thread, int step) {
     double start_s = monotonic_s();
     cores_request(thread, step);
     if (step) last_lease_s = thread->lease_s;
     if (shared->status != RUNNING || (step && thread->since_s + thread->lease_s < wake_s))
-        wake_watchdog();
+        watchdog_wanted = true;
     /* A slowed region's own time includes its transitions, so they are not charged again. */
-    if (thread->slowed) requests_s += monotonic_s() - start_s;
+    turn_s = monotonic_s();
+    if (thread->slowed) requests_s += turn_s - start_s;
 }
 
 static struct thread *admit_thread(void) {
@@ -82,12 +88,12 @@ __attribute__((used)) static void on_hook(const struct record *record, uintptr_t
         return;
     }
     uint64_t mask = begin_turn();
-    double start_s = monotonic_s();
+    double start_s = turn_s;
     requests_s = 0;
     if (!self && !finished && !(self = admit_thread())) {
         shared->status = NO_THREAD;
         stop();
-        wake_watchdog();
+        watchdog_wanted = true;
     }
     for (; record && !finished; record = sites_next(record)) {
         if (record->region == JOINING) cores_join(self, record->edge != LEAVE);
@@ -118,17 +124,19 @@ static int watchdog(void *unused) {
     sys(close_range, 0, shared->first_file - 1, 0);
     for (;;) {
         uint64_t mask = begin_turn();
-        double now_s = monotonic_s();
+        double start_s = turn_s;
         if (shared->status != RUNNING) {
             stop();
             cores_recheck();
         }
-        wake_s = finished ? now_s + 3600 : policy_tick();
+        wake_s = finished ? start_s + 3600 : policy_tick();
+        policy_charge_hook(0, monotonic_s() - start_s + WAKING_S);
         /* Waking by itself within a lease spares the next slowed entry from waking it. */
-        if (last_lease_s) wake_s = least(wake_s, now_s + most(last_lease_s, 1e-3));
+        if (last_lease_s) wake_s = least(wake_s, start_s + most(last_lease_s, 1e-3));
         last_lease_s = 0;
         struct timespec until = {(long)wake_s, (long)((wake_s - (double)(long)wake_s) * 1e9)};
         int seen = wakeups;
+        watchdog_wanted = false;
         end_turn(mask);
         sys(futex, &wakeups, FUTEX_WAIT_BITSET_PRIVATE, seen, &until, 0, FUTEX_BITSET_MATCH_ANY);
     }
@@ -137,7 +145,7 @@ static int watchdog(void *unused) {
 
 static enum status adapt(void) {
     policy.settings = shared->settings;
-    policy.machine = (struct machine){monotonic_s, counters_read, sites_arm, request};
+    policy.machine = (struct machine){now_s, cpu_s, counters_read, sites_arm, request};
     policy.totals = &shared->totals;
     policy.region_count = joulegauge_dvfs_regions;
     policy.regions = allocate(sizeof(struct region) * (unsigned)policy.region_count);
@@ -150,6 +158,7 @@ static enum status adapt(void) {
     int flags = CLONE_VM | CLONE_SIGHAND | CLONE_THREAD;
     watchdog_id = clone(watchdog, watchdog_stack + sizeof watchdog_stack, flags, 0);
     if (watchdog_id > 0) policy_start(joulegauge_dvfs_parents, shared->summaries);
+    policy_charge_hook(0, monotonic_s() - turn_s);
     end_turn(mask);
     return watchdog_id > 0 ? RUNNING : NO_THREAD;
 }

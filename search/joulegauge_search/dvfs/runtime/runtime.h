@@ -38,7 +38,7 @@ void counters_read(struct thread *, struct reading *);
 
 /* sites.c. hooks.py writes the records, and those of one site are neighbours. */
 struct record {
-    int32_t nop, stub; /* Each is a distance from its own address. */
+    int32_t site, stub; /* Each is a distance from its own address. */
     int32_t region, edge;
 };
 enum status sites_open(int regions);

@@ -1,9 +1,10 @@
-/* Turns hooks on and off, by swapping five-byte NOPs and jumps in the running program. */
+/* Turns hooks on and off, by turning NOPs into jumps and redirecting conditional jumps. */
 #include <sys/mman.h>
 
 #include "runtime.h"
 #include "system.h"
 
+#define SITE_MASK 0xffffffffffull
 #define NOP 0x0000441f0full
 #define JUMP 0xe9
 
@@ -12,6 +13,7 @@ extern const struct record __start_joulegauge_sites[], __stop_joulegauge_sites[]
 
 static int32_t *first_of_region, *next_of_region; /* One more than a record's index, or 0. */
 static bool *wanted;
+static uint64_t *dormant; /* Each record's site, as it was built. */
 
 static uintptr_t target(const int32_t *field) { return (uintptr_t)field + (uintptr_t)(long)*field; }
 
@@ -20,20 +22,21 @@ void *allocate(unsigned long bytes) {
     return at < 0 ? 0 : (void *)at;
 }
 
-/* A site never crosses a 16-byte boundary, so one store shows other threads all of it or none. */
+/* A site never crosses a cache line, so one store shows other threads all of it or none. */
 static void patch(const struct record *record, bool armed) {
-    uintptr_t site = target(&record->nop), word = site % 16 > 8 ? site - site % 8 : site;
+    uintptr_t site = target(&record->site), word = site % 64 > 56 ? site - site % 8 : site;
     uint64_t distance = (uint32_t)(target(&record->stub) - site - 5);
-    uint64_t code = armed ? JUMP | distance << 8 : NOP, old;
+    uint64_t code = dormant[record - RECORDS], old;
+    if (armed) code = (code == NOP ? JUMP : code & 0xff) | distance << 8;
     unsigned shift = 8 * (unsigned)(site - word);
     __builtin_memcpy(&old, (void *)word, 8);
-    uint64_t new = (old & ~(0xffffffffffull << shift)) | code << shift;
+    uint64_t new = (old & ~(SITE_MASK << shift)) | code << shift;
     if (new != old) __asm__ volatile("movq %1, (%0)" : : "r"(word), "r"(new) : "memory");
 }
 
 const struct record *sites_next(const struct record *record) {
     const struct record *next = record + 1;
-    return next < __stop_joulegauge_sites && target(&next->nop) == target(&record->nop) ? next : 0;
+    return next < __stop_joulegauge_sites && target(&next->site) == target(&record->site) ? next : 0;
 }
 
 void sites_disarm(const struct record *record) { patch(record, false); }
@@ -50,13 +53,15 @@ void sites_arm(int region, bool armed) {
 
 enum status sites_open(int regions) {
     long count = __stop_joulegauge_sites - RECORDS;
-    first_of_region = allocate(5ul * (unsigned)regions + 4ul * (unsigned long)count);
-    if (!first_of_region) return NO_MEMORY;
+    dormant = allocate(5ul * (unsigned)regions + 12ul * (unsigned long)count);
+    if (!dormant) return NO_MEMORY;
+    first_of_region = (int32_t *)(dormant + count);
     next_of_region = first_of_region + regions;
     wanted = (bool *)(next_of_region + count);
     uintptr_t low = UINTPTR_MAX, high = 0;
     for (int32_t at = 0; at < count; at++) {
-        uintptr_t site = target(&RECORDS[at].nop);
+        uintptr_t site = target(&RECORDS[at].site);
+        __builtin_memcpy(&dormant[at], (void *)site, 5);
         low = site < low ? site : low;
         high = site > high ? site : high;
         next_of_region[at] = first_of_region[RECORDS[at].region];

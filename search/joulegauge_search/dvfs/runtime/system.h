@@ -17,11 +17,13 @@ static inline long call6(long number, long a, long b, long c, long d, long e, lo
     call6(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
 #define sys(name, ...) CALL(SYS_##name, __VA_ARGS__, 0, 0, 0, 0, 0, 0)
 
-static inline double monotonic_s(void) {
+static inline double clock_s(clockid_t clock) {
     struct timespec now = {0, 0};
-    sys(clock_gettime, CLOCK_MONOTONIC, &now);
+    sys(clock_gettime, clock, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
+
+static inline double monotonic_s(void) { return clock_s(CLOCK_MONOTONIC); }
 
 /* Moves a file out of the way of the numbers that the program would have been given. */
 static inline int set_aside(int file, int lowest) {
