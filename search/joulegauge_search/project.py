@@ -4,6 +4,7 @@ import functools
 import os
 import random
 import weakref
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -51,11 +52,8 @@ class Project:
             raise InputError(
                 f"there is no algorithm called {algorithm!r}. Use {', '.join(ALGORITHMS)}"
             )
-        self.folder, self.algorithm, self.rng = (
-            Path(folder).resolve(),
-            algorithm,
-            random.Random(seed),
-        )
+        self.folder, self.algorithm = Path(folder).resolve(), algorithm
+        self._rngs = defaultdict(random.Random, {os.getpid(): random.Random(seed)})
         self.config = read_config(self.folder)
         check_roles(self.config, held_out=False)
         opened = meter if isinstance(meter, Meter) else open_meter(meter)
@@ -76,6 +74,11 @@ class Project:
         if self._process != os.getpid():
             self._adopt(open_meter(self._meter_name), own=True)
         return self._evaluator
+
+    @property
+    def rng(self) -> random.Random:
+        """A forked process gets a stream of its own, or every worker would mutate alike."""
+        return self._rngs[os.getpid()]
 
     @functools.cached_property
     def profiler(self) -> Profiler:

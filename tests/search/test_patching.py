@@ -5,6 +5,7 @@ import random
 import pytest
 
 from joulegauge_search import open_project
+from joulegauge_search.assembly.edits import changes_of
 from joulegauge_search.assembly.rebuild import BuildError
 from joulegauge_search.assembly.syntax import Kind
 from joulegauge_search.genome import Edit
@@ -109,6 +110,17 @@ def test_random_variants_behave_alike_patched_and_rebuilt(project):
                 assert found == rebuilt
     assert not differing
     assert patched_count > 25 and len(outcomes) > 4
+
+
+def test_what_orders_threads_is_never_edited(project):
+    program, rng = project.captured.program, random.Random(1)
+    guarded = {
+        n for n in range(len(program)) if "\tlock" in program[n] or "pthread_join" in program[n]
+    }
+    assert len(guarded) >= 2
+    for genome in [*zip(project.space.sweep()), *(project.mutate((), rng) for _ in range(500))]:
+        changes = changes_of(program, genome)
+        assert all(program[line] in changes[line] for line in guarded & changes.keys())
 
 
 def test_falls_back_to_a_rebuild_for_computed_gotos_and_static_links(make_project):

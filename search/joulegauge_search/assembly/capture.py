@@ -130,7 +130,13 @@ def short_hash(*parts: object) -> str:
 
 
 def _forget_unused(home: Path) -> None:
-    for folder in home.iterdir():
+    """Delete this project's stale captures, and those of projects that no longer exist."""
+    orphans = []
+    for path in _cache().glob("*/*/capture.json"):
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            if not Path(msgspec.json.decode(path.read_bytes(), type=Manifest).project).exists():
+                orphans.append(path.parent)
+    for folder in [*home.iterdir(), *orphans]:
         with contextlib.suppress(BlockingIOError):
             with contextlib.suppress(FileNotFoundError), (folder / "capture.json").open() as file:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

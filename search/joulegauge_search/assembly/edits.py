@@ -99,6 +99,7 @@ def block_body(flow: Flow, line: int) -> list[int]:
         if flow.program.kinds[n] == syntax.Kind.INSTRUCTION
         and not flow.text(n).startswith(("\tpush", "\tpop", "\tleave"))
         and not flow.text(n).endswith("%rsp")
+        and not syntax.synchronises(flow.text(n))
     ]
 
 

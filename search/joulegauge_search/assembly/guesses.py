@@ -155,6 +155,8 @@ class Guesses:
     ) -> Iterator[tuple[Edit, float]]:
         text = flow.text(line)
         mnemonic = syntax.split(text)[0]
+        if syntax.synchronises(text):
+            return
         if syntax.is_call(mnemonic):
             yield Edit("drop_call", line), 0.5 * self._cost(flow, line)
         elif (constant := syntax.IMMEDIATE.search(text)) and not text.endswith("%rsp"):

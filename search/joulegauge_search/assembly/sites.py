@@ -12,7 +12,7 @@ import numpy as np
 from joulegauge_search.assembly.counters import Profile
 from joulegauge_search.assembly.flow import flow_at
 from joulegauge_search.assembly.program import Program
-from joulegauge_search.assembly.syntax import Kind
+from joulegauge_search.assembly.syntax import Kind, synchronises
 from joulegauge_search.config import Reduction
 from joulegauge_search.genome import Edit
 
@@ -60,7 +60,7 @@ class Sites:
         return not self._program[line].startswith("\t")
 
     def _movable(self, line: int) -> bool:
-        return self._program.kinds[line] != Kind.OPAQUE
+        return self._program.kinds[line] != Kind.OPAQUE and not synchronises(self._program[line])
 
     def _removable(self, line: int) -> bool:
         kept = "keep_labels" in self._reductions and self._is_label(line)

@@ -23,6 +23,12 @@ _OPPOSITE = {
     for pair in reversed(_PAIRS.split())
     for one, other in (pair.split("/"), pair.split("/")[::-1])
 }
+_SYNCHRONISES = re.compile(
+    r"\t(lock\b|[lms]fence|xchg.*\("
+    r"|(call|jmp)q?\s+\*?(pthread_(mutex|rwlock|spin|cond|barrier|join|once)"
+    r"|sem_|mtx_|cnd_|thrd_join|__cxa_guard|GOMP_(barrier|critical|atomic)|omp_\w*lock"
+    r"|__kmpc_\w*(barrier|critical|reduce)|_ZNSt\w*(thread4join|condition_variable|mutex)))"
+)
 _READS_FLAGS = re.compile(r"j(?!mp)|set|f?cmov|adc|adox|sbb|rc[lr]|pushf|lahf|cmc|loop")
 _SETS_FLAGS = re.compile(r"(add|sub|and|or|xor|cmp|test|neg|imul|i?div)[bwlq]?$|v?u?comis[sd]$")
 _KEEPS_FLAGS = re.compile(r"mov|lea|push|pop[wlq]?$|nop|cvt|clt|v|unpck|shuf|p[^ot]|\w+[sp][sd]$")
@@ -66,6 +72,11 @@ def is_return(mnemonic: str) -> bool:
 def never_continues(mnemonic: str) -> bool:
     """Whether the next line cannot follow this one."""
     return mnemonic in ("jmp", "jmpq", "ret", "retq", "ud2", "hlt")
+
+
+def synchronises(text: str) -> bool:
+    """Whether this orders threads. Tests seldom show the race that removing it would leave."""
+    return _SYNCHRONISES.match(text) is not None
 
 
 def reads_flags(mnemonic: str) -> bool:

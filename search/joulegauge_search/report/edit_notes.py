@@ -1,6 +1,7 @@
 """Explains edits: where each came from, what it leaves untested, and the patch that makes them."""
 
 import os
+import re
 from collections.abc import Iterator
 
 from joulegauge_search.assembly import syntax
@@ -12,6 +13,7 @@ from joulegauge_search.genome import Edit, Genome
 from joulegauge_search.report.result import EditNote
 
 _CONTEXT = 3
+_RELEASES = re.compile(r"^\t(call|jmp).*(free|close|munmap|_Zd[la]Pv)")
 
 
 def note_on(captured: Capture, edit: Edit, coverage: Profile | None) -> EditNote:
@@ -43,6 +45,9 @@ def _untested(program: Program, edit: Edit, coverage: Profile) -> str:
                 )
             if coverage.taken[line] == coverage.counts[line]:
                 return "every workload takes this branch, and an input that does not may differ"
+    removed = (program[line] for line, text in changes_of(program, (edit,)).items() if not text)
+    if any(map(_RELEASES.search, removed)):
+        return "it no longer frees or closes something, and a longer run may exhaust it"
     if edit.kind in ("cap", "perforate"):
         return "an input that needs the skipped iterations will differ, and no workload shows it"
     if edit.kind == "constant":
