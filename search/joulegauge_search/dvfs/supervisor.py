@@ -7,6 +7,7 @@ import os
 import pwd
 import resource
 import shutil
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +31,7 @@ HARDWARE_EVENTS: Events = ((0, 1), (0, 3), (0, 0))  # Instructions, cache misses
 MAX_SLOWDOWN = 1.0
 FULL_SPEED, ADAPTIVE = "full speed", "run-time DVFS"
 _STATIC_STEPS = 6
+_LIMITS_SETTLE_S = 0.2  # The kernel applies a new limit later, and until then shows the old one.
 _FIRST_FILE = 768
 _FILES_FOR_COUNTERS = 192
 
@@ -75,6 +77,7 @@ def machine_in_hand(sysfs: Path, tell: Tell) -> Iterator[tuple[Machine, int]]:
     with guardian.locked(folder) as lock:
         if guardian.restore(folder):
             tell("restored the frequency settings that an earlier run left behind")
+            time.sleep(_LIMITS_SETTLE_S)
         yield read_machine(folder), lock
 
 

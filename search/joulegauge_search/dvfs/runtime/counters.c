@@ -25,7 +25,10 @@ void counters_close(struct thread *thread) {
 
 void counters_open(struct thread *thread) {
     static struct perf_event_attr event = {
-        .size = sizeof event, .read_format = PERF_FORMAT_GROUP, .exclude_kernel = 1, .exclude_hv = 1,
+        .size = sizeof event,
+        .read_format = PERF_FORMAT_GROUP,
+        .exclude_kernel = 1,
+        .exclude_hv = 1,
     };
     struct group *group = &groups[thread - policy.threads];
     for (int at = 0; at < EVENTS && shared->events[at][0] != NONE; at++) {

@@ -19,7 +19,8 @@ uint64_t run_kernel(const uint64_t *memory, uint64_t line, uint64_t rounds, uint
             aside = aside * aside + 1;
             __asm__ volatile("" : "+r"(aside));
         }
-        for (uint64_t step = 0; step < dependent; step++) __asm__ volatile("imul $1, %0" : "+r"(line));
+        for (uint64_t step = 0; step < dependent; step++)
+            __asm__ volatile("imul $1, %0" : "+r"(line));
     }
     return line;
 }

@@ -115,7 +115,7 @@ static void settle(struct region *region, double cost) {
     double error_s = scatter_of(region) * full_s * root(1 + 1.0 / block->entries);
     double variance_s2 = policy.variance_s2 + error_s * error_s;
     double margin_s = DOUBT * (root(variance_s2) - root(policy.variance_s2));
-    /* Too noisy to be worth measuring. Were this to depend on the loss, it would bias the account. */
+    /* Too noisy to be worth measuring. A test on the loss itself would bias the account. */
     if (error_s > block->worst_s || margin_s > block->worst_s / 2) {
         close_block(region, block->worst_s, clamp(lost_s, -block->worst_s, block->worst_s));
         return;

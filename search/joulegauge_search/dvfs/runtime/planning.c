@@ -73,7 +73,7 @@ static double spending_at(double price, double now_s) {
  * which they spend what is being earned, and a part of any credit beyond the reserve. */
 static double fair_price(double now_s, bool counted) {
     double elapsed_s = now_s - policy.start_s;
-    /* Without counters each unconfirmed entry ties up credit, so more of it means fewer controls. */
+    /* Without counters each unconfirmed entry ties up credit, so more means fewer controls. */
     double buffer_s = (counted ? 0.3 : 0.8) * root(policy.needed_s * earned_s(now_s));
     double reserve_s = policy.needed_s + buffer_s;
     double income = (earned_s(now_s) + (credit_s(now_s) - reserve_s) / HORIZON) / elapsed_s;

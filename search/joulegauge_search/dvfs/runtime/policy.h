@@ -115,7 +115,7 @@ void policy_charge_hook(struct thread *, double seconds);
 double policy_tick(void); /* Gives the time by which it must be called again. */
 void policy_end_thread(struct thread *);
 
-/* pacing.c: how fast a chosen region runs. */
+/* pacing.c: how fast a chosen region runs, and what that has cost. */
 void pace_observe(struct region *, const struct reading *used);
 enum state pace_first_verdict(struct region *);
 void pace_enter(struct region *, struct thread *, double now_s);

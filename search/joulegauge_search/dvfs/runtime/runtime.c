@@ -66,7 +66,8 @@ static struct thread *admit_thread(void) {
     long process = sys(getpid, 0);
     struct thread *thread = policy.threads, *end = thread + policy.thread_count;
     int id = (int)sys(gettid, 0);
-    while (thread < end && thread->id != id && sys(tgkill, process, thread->id, 0) != -ESRCH) thread++;
+    while (thread < end && thread->id != id && sys(tgkill, process, thread->id, 0) != -ESRCH)
+        thread++;
     if (thread == policy.threads + MAX_THREADS) return 0;
     if (thread == end) policy.thread_count++;
     counters_close(thread);
@@ -165,7 +166,7 @@ static enum status adapt(void) {
 
 static bool attach(int file, int step) {
     long bytes = sys(lseek, file, 0, SEEK_END);
-    long expected = (long)(sizeof *shared + sizeof(struct summary) * (unsigned)joulegauge_dvfs_regions);
+    long expected = (long)sizeof *shared + (long)sizeof(struct summary) * joulegauge_dvfs_regions;
     if (bytes != expected) return false;
     int sharing = step == ADAPTIVE ? MAP_SHARED : MAP_PRIVATE;
     long at = sys(mmap, 0, bytes, PROT_READ | PROT_WRITE, sharing, file, 0);
@@ -198,7 +199,7 @@ __attribute__((constructor(101))) static void start(void) {
         cores_set_all(step == ADAPTIVE ? 0 : step);
         enum status status = step == ADAPTIVE ? adapt() : RUNNING;
         if (status != RUNNING) shared->status = status;
-        /* The watchdog's copies are enough, and a forked child must not keep the guardian waiting. */
+        /* The watchdog's copies are enough, and a forked child must not delay the guardian. */
         for (int at = 0; at < 2 && watchdog_id > 0; at++) sys(close, lifelines[at]);
     }
     errno = saved_errno;

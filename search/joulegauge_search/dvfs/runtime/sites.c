@@ -36,7 +36,8 @@ static void patch(const struct record *record, bool armed) {
 
 const struct record *sites_next(const struct record *record) {
     const struct record *next = record + 1;
-    return next < __stop_joulegauge_sites && target(&next->site) == target(&record->site) ? next : 0;
+    if (next == __stop_joulegauge_sites) return 0;
+    return target(&next->site) == target(&record->site) ? next : 0;
 }
 
 void sites_disarm(const struct record *record) { patch(record, false); }
