@@ -18,7 +18,7 @@ from joulegauge_search import open_project
 from joulegauge_search.algorithms.front import Front
 from joulegauge_search.evaluation.evaluator import Job
 from joulegauge_search.evaluation.inspection import Inspector
-from joulegauge_search.genome import ORIGINAL, Point, Score
+from joulegauge_search.genome import ORIGINAL, Edit, Point, Score
 from joulegauge_search.session.judgement import Judge
 from joulegauge_search.session.optimize import Options, optimize
 
@@ -162,6 +162,17 @@ def test_a_held_out_failure_leaves_the_original(make_project, tmp_path):
     with open_project(folder, "model") as project:
         assert (tmp_path / "best").read_bytes() == project.captured.original.read_bytes()
     assert (tmp_path / "best.patch").read_text() == ""
+
+
+@pytest.mark.parametrize(("lossy_ratio", "error"), [(0.45, 0.0), (0.3, 0.04)])
+def test_an_error_must_buy_enough_to_be_recommended(trap, lossy_ratio, error):
+    front = Front()
+    front.add((Edit("delete", 1),), Score("ok", 0.0, ratio=0.5, confirmed=True))
+    front.add((Edit("delete", 2),), Score("ok", 0.04, ratio=lossy_ratio, confirmed=True))
+    with open_project(trap, "model") as project:
+        judge = Judge(Inspector(project.evaluator), project.suite, "energy", "auto", 0.0)
+    judge.tolerance = 0.05
+    assert judge.leader(front).error == error
 
 
 def test_a_variant_that_is_no_better_is_not_recommended(make_project):

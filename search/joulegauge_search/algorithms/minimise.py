@@ -19,13 +19,14 @@ def minimise(genome: Genome, as_good: Callable[[Genome], bool], *, singly: bool 
     """
     kept, parts = list(range(len(genome))), len(genome) if singly else 2
     refused: set[tuple[int, ...]] = set()
-    first = 0  # Where to go on from after a removal, so that each pass visits every part once.
+    # Removals go from the last edit to the first, since late edits tend to gain least.
+    first = -1
     while len(kept) > 1:
         parts = min(max(parts, 2), len(kept))
         chunks = [kept[len(kept) * n // parts : len(kept) * (n + 1) // parts] for n in range(parts)]
-        order = [(first + n) % parts for n in range(parts)]
-        options = [] if singly else [(chunk, 2, 0) for chunk in chunks]
-        options += [([at for at in kept if at not in chunks[n]], parts - 1, n) for n in order]
+        order = [(first - n) % parts for n in range(parts)]
+        options = [] if singly else [(chunk, 2, -1) for chunk in chunks]
+        options += [([at for at in kept if at not in chunks[n]], parts - 1, n - 1) for n in order]
         for subset, next_parts, next_first in options:
             if tuple(subset) not in refused and as_good(tuple(genome[at] for at in subset)):
                 kept, parts, first = subset, next_parts, next_first
@@ -34,7 +35,7 @@ def minimise(genome: Genome, as_good: Callable[[Genome], bool], *, singly: bool 
         else:
             if parts == len(kept):
                 break
-            parts, first = 2 * parts, 0
+            parts, first = 2 * parts, -1
     return tuple(genome[at] for at in kept)
 
 

@@ -66,6 +66,11 @@ def summary(result: Result, out: Path) -> str:
         rows.append(
             ("Caution", f"passing tests is not a proof. Edits with untested effects: {untested}")
         )
+    elif passing := [v for v in result.front if v.held_out_check and v.held_out_check.passed]:
+        points = ", ".join(f"{variant.id} ({variant.reduction:.1%})" for variant in passing)
+        rows.append(
+            ("Instead", f"these points on the front passed the held-out workloads: {points}")
+        )
     rows += [
         ("Compiler", result.toolchain),
         (

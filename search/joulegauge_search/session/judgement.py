@@ -22,6 +22,7 @@ MOST_POINTS = 12
 _ROUNDS, _HELD_OUT_ROUNDS, _OTHER_ROUNDS = range(6, 25), range(4, 12), range(4, 10)
 _MOST_SAMPLES = 400
 _MOST_CANDIDATES = 4
+_WORTH_AN_ERROR = 0.8
 _MINIMISING_SHARE, _FRONT_SHARE = 0.25, 0.2
 _REBUILD_S = 0.1
 
@@ -71,9 +72,18 @@ class Judge:
         self.tolerance = 0.0 if algorithm == "goa" else suite.error.tolerance
         self.say: Callable[[str], None] = lambda _: None
 
+    def leader(self, front: Front) -> Point:
+        """The cheapest acceptable point, unless one with no error comes close.
+
+        A bound on error carries over to new inputs far less often than identical output does.
+        """
+        cheapest, exact = front.best(self.tolerance), front.best(0.0)
+        close = exact.genome and cheapest.ratio > _WORTH_AN_ERROR * exact.ratio
+        return exact if close and self._suite.with_role("held_out") else cheapest
+
     def reserve_s(self, front: Front, budget_s: float) -> float:
         """How much of the budget the judgement of this front needs."""
-        best = front.best(self.tolerance)
+        best = self.leader(front)
         others = [point for point in front.points if point.genome and point != best]
         queries = len(best.genome) * (2 if self._algorithm in ("powergauge", "goa") else 0.6)
         minimising_s = queries * 2 * minimise.FEWEST_SAMPLES * self._round_s("train", best.ratio)
@@ -88,7 +98,7 @@ class Judge:
 
     def conclude(self, front: Front, end_s: float) -> Outcome:
         """Choose, minimise, compare afresh, and let the held-out workloads judge."""
-        outcome, best = Outcome(), front.best(self.tolerance)
+        outcome, best = Outcome(), self.leader(front)
         others = thinned(
             [p for p in front.points if p.genome and p != best],
             MOST_POINTS - 1,
@@ -97,7 +107,7 @@ class Judge:
         left_s = end_s - time.monotonic()
         front_s = min(sum(map(self._point_s, others)), 0.5 * left_s)
         acceptable = (p for p in front.confirmed.values() if p.genome and p.error <= self.tolerance)
-        candidates = sorted(acceptable, key=lambda point: point.ratio)
+        candidates = sorted(acceptable, key=lambda point: (point != best, point.ratio))
         for attempt in range(_MOST_CANDIDATES):
             if not candidates or (attempt and time.monotonic() + self._final_s(best, 6, 4) > end_s):
                 break

@@ -149,7 +149,7 @@ class _Session:
         def tick(stage: str = "searching") -> None:
             if self.elapsed_s > self.noted_s + _NOTE_EVERY_S:
                 self.note_spending()
-            saved = 1 - search.front.best(judge.tolerance).ratio
+            saved = 1 - judge.leader(search.front).ratio
             self.show(Progress(stage, self.elapsed_s, search.evaluations, saved))
 
         budget_s = self.options.budget_s
