@@ -15,6 +15,7 @@ from search.dvfs import table2
 from search.dvfs.workloads import AWKWARD, MIXED, random_mix, simulate
 
 SEEDS = 3
+BOUND_SEEDS = 10
 RANDOM_MIXES = 20
 
 
@@ -39,9 +40,10 @@ def gains(seconds):
 
 def bound():
     print("\nSimulated worst slowdown, as a share of the bound")
-    total = 0
+    total = over = 0
     for workload in (*MIXED, *AWKWARD):
         cases = itertools.product((1, 3, 20), (0.01, 0.05, 0.2), (0.005, 0.02, 0.1), (True, False))
+        cases = list(cases) * BOUND_SEEDS
         found = [
             (
                 simulate(workload, s, bound=b, noise=n, counters=c, seed=seed).slowdown / b,
@@ -53,9 +55,10 @@ def bound():
             for seed, (s, b, n, c) in enumerate(cases)
         ]
         total += len(found)
+        over += sum(share > 1 for share, *_ in found)
         share, *case = max(found)
         print(f"{workload.__name__:22}{share:6.1%}  at seconds, bound, noise, counters = {case}")
-    print(f"{total} runs")
+    print(f"{over} of {total} runs broke the bound")
 
 
 def rule():

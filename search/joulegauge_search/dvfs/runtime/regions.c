@@ -52,6 +52,7 @@ static void split(int index) {
 
 static void adopt(int index, enum state verdict) {
     struct region *region = &policy.regions[index];
+    if (verdict == IRREGULAR) region->summary->intensity = NONE;
     bool mixed = region->summary->intensity < PURE_INTENSITY;
     if (region->has_held && (verdict == IRREGULAR || (verdict == SCALED && mixed))) split(index);
     else set_state(index, verdict);
