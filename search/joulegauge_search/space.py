@@ -33,7 +33,13 @@ class EditSpace:
         chosen = algorithm != "goa" if settings.reductions is None else settings.reductions
         reductions = chosen if isinstance(chosen, tuple) else typing.get_args(Reduction) * chosen
         self._lines = len(program)
-        self._sites = Sites(program, profile, reductions, "count" if paper else "log")
+        self._sites = Sites(
+            program,
+            profile,
+            reductions,
+            "count" if paper else "log",
+            only_instructions=not paper and chosen is True,
+        )
         self._guesses = Guesses(program, profile)
 
     def __len__(self) -> int:

@@ -29,7 +29,10 @@ class Sites:
         profile: Profile | None,
         reductions: Collection[Reduction],
         weighting: Weighting = "count",
+        *,
+        only_instructions: bool = False,
     ) -> None:
+        self._only_instructions = only_instructions
         self._program, self._reductions = program, reductions
         counts = profile.counts if profile else {}
         self._lines = list(counts)
@@ -60,7 +63,9 @@ class Sites:
         return not self._program[line].startswith("\t")
 
     def _movable(self, line: int) -> bool:
-        return self._program.kinds[line] != Kind.OPAQUE and not synchronises(self._program[line])
+        kind = self._program.kinds[line]
+        editable = kind == Kind.INSTRUCTION if self._only_instructions else kind != Kind.OPAQUE
+        return editable and not synchronises(self._program[line])
 
     def _removable(self, line: int) -> bool:
         kept = "keep_labels" in self._reductions and self._is_label(line)
@@ -71,7 +76,7 @@ class Sites:
         if "insertion_points" not in self._reductions or kind == Kind.INSTRUCTION:
             return self._movable(line)
         flow = flow_at(self._program, line) if kind == Kind.LABEL else None
-        return flow is not None and self._program[line][:-1] in flow.labels
+        return self._movable(line) and flow is not None and self._program[line][:-1] in flow.labels
 
     def _swappable(self, first: int, second: int) -> bool:
         program = self._program

@@ -38,6 +38,7 @@ _PLAIN_LINE = re.compile(
     r"|\t[a-z].*|\.L[A-Z]*[\d_]+:|\t\.(long|quad|value|short|byte|zero|p2align|align)\s+[-\dx, ]+"
     r"|\t\.(string|ascii|asciz)\s.*|\t\.cfi_(def_cfa|offset|restore|remember).*"
 )
+_INSTRUCTIONS = re.compile(r"(\t[a-z].*(\n\t[a-z].*)*)?")
 _LINE_BYTES = 64  # A moved function keeps its place within a cache line.
 _JUMP_BYTES = 5
 _R_64, _R_PC32, _R_PLT32, _R_32, _R_32S, _R_TPOFF32 = 1, 2, 4, 10, 11, 23
@@ -171,6 +172,12 @@ class Patcher:
             command = [*assembler(flags), "-o", f"/proc/self/fd/{out.fileno()}"]
             quiet = subprocess.DEVNULL
             if subprocess.call(command, stdin=source, stderr=quiet, pass_fds=[out.fileno()]):
+                kinds = self._program.kinds
+                plain = all(
+                    kinds[n] == Kind.INSTRUCTION and _INSTRUCTIONS.fullmatch(t) for n, t in own
+                )
+                if own and plain and self._assembled(function, ()):
+                    raise BuildError(f"the assembler refuses an instruction in {function.name}")
                 raise UnpatchableError(f"{function.name} does not assemble on its own")
             file = Elf(out.read())
         table = file.table(elf.SHT_SYMTAB)
