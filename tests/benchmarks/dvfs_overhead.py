@@ -1,6 +1,6 @@
 """What DVFS hooks cost in real CPU time, dormant and supervised, and that output is identical.
 
-python tests/benchmarks/dvfs_overhead.py ROUNDS DIR [ARG...]
+tests/benchmarks/run dvfs_overhead ROUNDS DIR [ARG...]
 
 DIR holds a joulegauge.toml. The sysfs tree is fake, so the frequency never changes. The
 three variants run at once on one core, so they take turns every few milliseconds and meet the same
@@ -17,9 +17,6 @@ from pathlib import Path
 from statistics import mean
 
 from scipy import stats
-
-sys.path.pop(0)  # A script beside this one would hide the package `search`.
-sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from joulegauge.meters import open_meter
 from joulegauge.meters.model import ASSUMED_CORE_W

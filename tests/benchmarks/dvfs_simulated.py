@@ -1,21 +1,17 @@
 """The DVFS policy on a simulated Pentium M: its gains, and its slowdown bound. All simulated.
 
-python tests/benchmarks/dvfs_simulated.py [gains [SECONDS...] | bound]
+tests/benchmarks/run dvfs_simulated [gains [SECONDS...] | bound]
 """
 
 import itertools
 import sys
-from pathlib import Path
 from statistics import mean
-
-sys.path.pop(0)  # A script beside this one would hide the package `search`.
-sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from search.dvfs import table2
 from search.dvfs.workloads import AWKWARD, MIXED, random_mix, simulate
 
 SEEDS = 3
-BOUND_SEEDS = 10
+BOUND_SEEDS = 20
 RANDOM_MIXES = 20
 
 

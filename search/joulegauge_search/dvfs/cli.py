@@ -6,9 +6,8 @@ from pathlib import Path
 import click
 
 from joulegauge.cli.options import destination, emit_json, json_option, meter_option, percentage
-from joulegauge.errors import JoulegaugeError
+from joulegauge.cli.wrapping import Wrapper
 
-_OWN_FAILURE = 125
 _COMPARE_RUNS = 5
 
 _sysfs_option = click.option(
@@ -54,18 +53,7 @@ def build(folder: Path, out: str, json_path: str | None) -> None:
     )
 
 
-class _Wrapper(click.Command):
-    """Our own mistakes must not be taken for the program's exit status."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        try:
-            return super().parse_args(ctx, args)
-        except click.UsageError as error:
-            error.show()
-            sys.exit(_OWN_FAILURE)
-
-
-@dvfs.command(cls=_Wrapper, context_settings={"allow_interspersed_args": False})
+@dvfs.command(cls=Wrapper)
 @click.option(
     "--max-slowdown",
     metavar="PERCENT",
@@ -108,19 +96,14 @@ def run(
 
     Its input, output, signals and exit status pass through, and the report goes to standard error.
     """
-    from joulegauge.runs.launch import LaunchError
     from joulegauge_search.dvfs import report, supervisor
 
     runs = runs or (_COMPARE_RUNS if compare else 0)
     options = supervisor.Options(max_slowdown, sysfs, meter, user, runs, input_path)
-    try:
-        supervised = supervisor.run(command, options, _tell)
-        found = report.make_report(supervised, max_slowdown)
-        click.echo(found.as_text(), nl=False, err=True)
-        emit_json(json_path, found.as_json())
-    except (JoulegaugeError, OSError) as error:
-        _tell(str(error))
-        sys.exit(error.status if isinstance(error, LaunchError) else _OWN_FAILURE)
+    supervised = supervisor.run(command, options, _tell)
+    found = report.make_report(supervised, max_slowdown)
+    click.echo(found.as_text(), nl=False, err=True)
+    emit_json(json_path, found.as_json())
     if supervised.outcome.stopped:
         _tell(supervised.outcome.stopped.partition(" Use --ignore-failure")[0])
     sys.exit(supervised.outcome.exit_code)

@@ -7,7 +7,7 @@
 #include "pacing.h"
 
 #define MIN_INTENSITY 0.2 /* Below this a region is CPU-bound. */
-#define DOUBT 3           /* Standard errors of the measured losses that are charged as well. */
+#define DOUBT 3.5         /* Standard errors of the measured losses that are charged as well. */
 #define MAX_PROBES 12
 #define MAX_REST_S 2.0
 
