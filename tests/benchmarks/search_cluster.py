@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import runpy
 import sys
 import tempfile
 import time
@@ -12,8 +13,9 @@ from joulegauge_search import open_project
 from joulegauge_search.evaluation.evaluator import Job
 from joulegauge_search.session.cluster import ClusterPool
 from joulegauge_search.session.pool import LocalPool
-from search.loopback_cluster import Cluster
 
+# By path, because this folder's search.py hides the tests' folder of that name.
+Cluster = runpy.run_path(Path(__file__).parents[1] / "search/loopback_cluster.py")["Cluster"]
 WAIT_S = 0.5
 WAITER = f"""build = "cc -O2 wait.c -o wait"
 binary = "wait"
@@ -72,8 +74,7 @@ with tempfile.TemporaryDirectory() as folder:
     Path(folder, "wait.c").write_text(f"volatile int x; int main() {{ {steps} }}")
     Path(folder, "joulegauge.toml").write_text(WAITER + '[search]\noperators = ["constant"]')
     with open_project(folder, "model", seed=1) as project:
-        genomes = distinct(project, 400)
-        alone = rate(LocalPool(project, 1), genomes[:30])
+        genomes = distinct(project, 250)
         ten, share = on_workers(project, genomes, [None] * 10)
-print(f"Simulation, ten workers that wait {WAIT_S} s a run: {ten / (10 * alone):.1%} efficient")
+print(f"Simulation, ten workers that wait {WAIT_S} s a run: {ten * WAIT_S / 10:.1%} of the ideal")
 print(f"Dask's own share of a worker's core during these evaluations: {share:.2%}")

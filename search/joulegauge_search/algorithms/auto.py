@@ -104,6 +104,10 @@ class Auto:
         if score.error <= parent.error:  # A free gain belongs in every other point too.
             others = (p for p in self.front.points if p.error != score.error)
             self._follow_ups.extend((edit, p.error) for p in others if p.error < self._full_error)
+        elif score.error < self._full_error:  # Savings multiply, and errors often do not add.
+            apart = (p for p in self.front.points if all(e.line != edit.line for e in p.genome))
+            mates = [p for p in apart if p.genome and p.error < self._full_error]
+            self._follow_ups.extend((edit, p.error) for p in mates[-2:])
 
     def _propose(self, wander: bool) -> tuple[str, Point, Genome]:
         rng, best = self._rng, self.front.best(self._tolerance)
