@@ -141,7 +141,7 @@ def read_config(folder: Path) -> Config:
     """A project's settings, checked."""
     path = folder / FILE_NAME
     if not path.exists():
-        raise InputError(f"there is no {FILE_NAME} in {folder}. Write one with: joulegauge init")
+        raise InputError(f"there is no {path.absolute()}. Write one with: joulegauge init")
     config = load_toml(path, Config)
     try:
         _check_build(config)

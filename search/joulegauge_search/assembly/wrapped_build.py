@@ -1,6 +1,7 @@
 """Runs a project's own build on a copy, with the compilers wrapped, and keeps what was linked."""
 
 import functools
+import glob
 import hashlib
 import json
 import os
@@ -133,8 +134,9 @@ def _build(project: Path, tree: Path, store: Path, command: str) -> None:
     wrappers = store / "bin"
     wrappers.mkdir()
     path = os.environ.get("PATH", os.defpath)
-    for folder in filter(Path.is_dir, map(Path, path.split(os.pathsep))):
-        for name in filter(_COMPILER.fullmatch, os.listdir(folder)):  # noqa: PTH208
+    for folder in path.split(os.pathsep):
+        # Unlike listdir, glob passes over a folder that is missing or not ours to read.
+        for name in filter(_COMPILER.fullmatch, glob.glob("*", root_dir=folder)):  # noqa: PTH207
             if real := shutil.which(name):
                 words = [sys.executable, "-SI", wrapper.__file__, str(store), real]
                 script = f'#!/bin/sh\nPATH={shlex.quote(path)} exec {shlex.join(words)} "$@"\n'

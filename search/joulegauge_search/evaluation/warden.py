@@ -184,5 +184,5 @@ def main() -> None:
         replies.flush()
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and os.getpid() == 1:  # Anywhere else, its kill(-1) would be a disaster.
     main()
