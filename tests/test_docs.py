@@ -4,12 +4,15 @@ import re
 import shutil
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
 import pytest
 
 from joulegauge.daemon.config import DaemonConfig
 from joulegauge.tomlfile import load_toml
+from joulegauge_search.config import read_config
+from joulegauge_search.genome import Status
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("hardware/*.md")])
@@ -28,6 +31,18 @@ def test_examples_that_need_no_hardware_run(page, tmp_path):
     for command in commands:
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
+
+
+def test_the_search_api_example_runs():
+    command = [sys.executable, "-c", blocks("docs/own-search.md", "python")[0]]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.stdout.split()[0] in typing.get_args(Status), done.stderr
+
+
+def test_the_example_project_config_loads(tmp_path):
+    (tmp_path / "in.txt").touch()
+    (tmp_path / "joulegauge.toml").write_text(blocks("docs/optimize.md", "toml")[0])
+    assert read_config(tmp_path).binary == "prog"
 
 
 def test_the_daemons_example_config_loads(tmp_path):

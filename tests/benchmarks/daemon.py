@@ -4,6 +4,7 @@ import dataclasses
 import json
 import selectors
 import statistics
+import subprocess
 import tempfile
 import time
 import urllib.request
@@ -17,7 +18,7 @@ from joulegauge.emontx.link import Link
 from joulegauge_bench.emontx import VirtualEmonTx
 from joulegauge_bench.loads import Load
 from joulegauge_bench.rig import STEP_S, Rig
-from support.live import Daemon
+from support.live import Daemon, free_port
 
 SECONDS = 20
 
@@ -113,6 +114,18 @@ def two_weeks():
 
 
 serve(10)
-serve(10, "--http", "0", "--record", "{}")
+with tempfile.NamedTemporaryFile("w") as settings:
+    print(
+        f"listener {(port := free_port())} 127.0.0.1\nallow_anonymous true",
+        file=settings,
+        flush=True,
+    )
+    with subprocess.Popen(
+        ["/usr/sbin/mosquitto", "-c", settings.name], stderr=subprocess.DEVNULL
+    ) as broker:
+        try:
+            serve(10, "--http", "0", "--record", "{}", "--mqtt", f"mqtt://127.0.0.1:{port}")
+        finally:
+            broker.terminate()
 serve(200)
 two_weeks()

@@ -1,6 +1,7 @@
 """The time and peak memory of each command and of the Python API, on small and large inputs."""
 
 import os
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -63,6 +64,28 @@ def files(folder):
             folder / "m.csv", "watts,seconds,cpu_s", rows, lambda i: f"{40 + i % 9},1,{i % 9}"
         )
         show(f"`fit-model`, {rows:,} rows", "fit-model", "--no-store", runs)
+
+
+def searching(folder):
+    project = shutil.copytree(
+        Path(__file__).parents[2] / "search/examples/routes", folder / "routes"
+    )
+    out, once = folder / "out", {"repeats": 1}
+    show(
+        "`optimize --budget 20s`, C++ example",
+        "optimize",
+        project,
+        "--out",
+        out,
+        "--budget",
+        "20s",
+        **once,
+    )
+    show("`evaluate`, its workloads included", "evaluate", project, "--binary", out / "best")
+    show("`report`", "report", out, **once)
+    show("`dvfs build`", "dvfs", "build", project, "--out", folder / "hooked", **once)
+    (project / "joulegauge.toml").unlink()
+    show("`init`", "init", project, **once)
 
 
 def api(name, label):
@@ -148,4 +171,5 @@ with tempfile.TemporaryDirectory() as scratch:
             show("The same, with `--lag`", "run", "--meter", daemon.url(), "--lag", "0ms", "true")
             waiting(daemon.url())
             api(daemon.url(), "`tcp://`")
+    searching(Path(scratch))
     files(Path(scratch))

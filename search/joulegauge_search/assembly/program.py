@@ -86,10 +86,6 @@ class Program:
         start, end = self._offsets[span.start], self._offsets[span.stop]
         return self._text.find(f"\n{label}:\n".encode(), start, end) >= 0
 
-    def mentions(self, pattern: bytes) -> bool:
-        """Whether a regular expression matches anywhere in the program."""
-        return re.search(pattern, self._text) is not None
-
     def render(self, start: int, end: int, changes: Changes) -> Iterator[bytes]:
         """The text of a range of lines with changes made, in pieces."""
         for line in sorted(line for line in changes if start <= line < end):

@@ -64,7 +64,9 @@ class _Station:
         folder = Path(tempfile.mkdtemp(prefix="joulegauge-", dir=home))
         self._open.callback(shutil.rmtree, folder, ignore_errors=True)
         with tarfile.open(fileobj=io.BytesIO(bundle)) as archive:
-            archive.extractall(folder, filter="data")
+            # Debian 12's Python has no filters. The sender can run code here in any case.
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)
+            archive.extractall(folder)
         opened = self._open.enter_context(open_meter(configured_meter() or meter))
         self._evaluator = Evaluator(Capture(folder), suite, settings, opened)
         self._open.callback(self._evaluator.close)
