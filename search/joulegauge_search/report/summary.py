@@ -7,7 +7,7 @@ import msgspec
 
 from joulegauge.spreadsheet import csv_text
 from joulegauge.units import show
-from joulegauge_search.report.result import Comparison, Result, Saving
+from joulegauge_search.report.result import Check, Comparison, Result, Saving
 from joulegauge_search.session.record import Evaluation
 
 _SCORE_COLUMNS = (
@@ -18,6 +18,14 @@ _SCORE_COLUMNS = (
 
 def saving_text(saving: Saving) -> str:
     return f"{saving.reduction:.1%} ({saving.low:.1%} to {saving.high:.1%})"
+
+
+def check_text(check: Check | None) -> str:
+    if check is None:
+        return "not run"
+    if check.status != "ok":
+        return f"failed: {check.detail}"
+    return "passed" if check.passed else f"error {check.error:.3g}, over the tolerance"
 
 
 def energy_name(result: Result) -> str:
