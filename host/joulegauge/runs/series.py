@@ -92,9 +92,9 @@ class _Series:
                     self._tell(f"Run {count} of at most {self._plan.max_runs}")
                     resolved_s = time.monotonic()
             if count in looks[:-1]:
+                self._resolve()  # First, or loading numpy would fall in the last run's margin.
                 from joulegauge.runs import verdicts
 
-                self._resolve()
                 if verdicts.enough(self._results(0), self._plan):
                     return
         self._resolve()
@@ -104,9 +104,7 @@ class _Series:
         self._settle(meters)
         done = launch(command.argv, meters, self._plan.conditions)
         self._quiet_since_s = time.monotonic()
-        if command.conclude:
-            self._settle(meters)
-            self._shell(command.conclude, "conclude")
+        self._shell(command.conclude, "conclude")
         if self._single and meters:
             self._exit_code = done.exit_code
         elif done.interrupted:
@@ -131,6 +129,8 @@ class _Series:
 
     def _shell(self, line: str | None, role: str) -> None:
         if line:
+            if self._quiet_since_s is not None:  # The last run's margin must stay idle.
+                self._settle(self._meters)
             conditions = Conditions(show_output=self._plan.conditions.show_output)
             done = launch(("/bin/sh", "-c", line), [], conditions)
             self._quiet_since_s = None
@@ -150,7 +150,8 @@ class _Series:
                 time.sleep(self._plan.idle_s / _IDLE_BLOCKS)
         self._settle(self._meters)
         for position, meter in enumerate(self._meters):
-            self._idle[position] = mean_of([meter.measure(block[position]) for block in blocks])
+            if meter.info.assumed_range == (1.0, 1.0):  # An unfitted model knows no idle power.
+                self._idle[position] = mean_of([meter.measure(block[position]) for block in blocks])
 
     def _resolve(self) -> None:
         if len(self._meters) > 1 or len(self._unresolved) > 1:
