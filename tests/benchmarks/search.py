@@ -123,11 +123,10 @@ def profile(folder, options):
     """The counting build's CPU time over the original's."""
     with open_project(folder, "model") as project:
         runner, cases = project.evaluator.runner, project.suite.measured("train")
-        binaries = project.profiler.binary, project.captured.original.read_bytes()
-        ratios = []
+        original, ratios = project.captured.original.read_bytes(), []
         for _ in range(9):
-            times = [sum(runner.run(b, c, None, 200).ending.cpu_s for c in cases) for b in binaries]
-            ratios.append(times[0] / times[1])
+            counting_s = sum(project.profiler.run(case).cpu_s for case in cases)
+            ratios.append(counting_s / sum(runner.run(original, c).ending.cpu_s for c in cases))
     return [spread(ratios, ".2f")]
 
 

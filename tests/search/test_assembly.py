@@ -183,6 +183,36 @@ def test_the_profile_is_exact_with_threads_live_flags_and_an_abrupt_exit(nested)
     assert profile.taken[line_of(program, "jne .L2")] == 200_020
 
 
+@pytest.mark.parametrize("also", ["", "sched_setaffinity(0, sizeof all, &all);"])
+def test_the_profile_is_exact_where_threads_spin_or_choose_their_cpus(make_project, also):
+    source = """#define _GNU_SOURCE
+        #include <pthread.h>
+        #include <stdio.h>
+        #include <string.h>
+        volatile int turn, sink;
+        __attribute__((noinline)) void counted(void) { sink = 1; }
+        void *play(void *side) {
+            cpu_set_t all;
+            memset(&all, 255, sizeof all);
+            ALSO
+            for (int round = 0; round < 100; round++) {
+                while (turn % 2 != !!side) ;
+                turn++;
+                for (int i = 0; i < 3000; i++) counted();
+            }
+            return 0;
+        }
+        int main(void) {
+            pthread_t other;
+            pthread_create(&other, 0, play, &other), play(0), pthread_join(other, 0);
+            printf("%d", turn);
+        }""".replace("ALSO", also)
+    with open_project(make_project(source, '[[workload]]\ncommand = "{binary}"'), "model") as it:
+        function = next(f for f in it.captured.program.functions if f.name == "counted")
+        counts = it.profiler.profile(it.suite.cases).counts
+    assert {counts[n] for n in range(function.start, function.end) if n in counts} == {600_000}
+
+
 @pytest.mark.parametrize(
     ("kind", "argument", "printed"),
     [("cap", 4, 24), ("cap", 99, 60), ("never", 0, 6), ("invert", 0, 6)],

@@ -1,6 +1,5 @@
 """Exact execution counts, from counters written into the assembly."""
 
-import re
 from array import array
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -13,11 +12,11 @@ from joulegauge_search.assembly.program import Program
 from joulegauge_search.assembly.syntax import Kind
 
 COUNTS_FILE = "/scratch/counts"
-CONCURRENCY = re.compile(
-    rb"pthread_create|thrd_create|_M_start_thread|GOMP_parallel|__kmpc_fork|libtbb|\0fork[\0@]"
-)
 _PAGE = 4096
-_RED_ZONE = 128
+_RUN_WITH_NEXT = (Kind.LABEL, Kind.DIRECTIVE)
+# These step over the red zone. lahf leaves out the overflow flag, which adding 127 brings back.
+_SAVE_FLAGS = "\tleaq -128(%rsp), %rsp\n\tpushq %rax\n\tseto %al\n\tlahf"
+_RESTORE_FLAGS = "\taddb $127, %al\n\tsahf\n\tpopq %rax\n\tleaq 128(%rsp), %rsp"
 
 # Maps a file over the counters before any constructor runs, so they survive _exit and fork.
 _RUNTIME = """
@@ -75,7 +74,7 @@ def counted(content: bytes) -> dict[int, int]:
 class Counters:
     """The changes that make a program count, and the way back from its counts to its lines.
 
-    `atomic` is for programs with threads or child processes, and is several times slower.
+    Each increment is one instruction. `atomic` makes it safe from other CPUs too.
     """
 
     def __init__(self, program: Program, *, atomic: bool) -> None:
@@ -103,9 +102,8 @@ class Counters:
             lines = range(*self._stretches[2 * counter : 2 * counter + 2])
             counts.update(dict.fromkeys(lines, count))
             if lines and syntax.is_branch(syntax.split(self._program[lines[-1]])[0]):
-                taken[lines[-1]] = count - totals.get(
-                    counter + 1, 0
-                )  # The next is its fall-through.
+                fell_through = totals.get(counter + 1, 0)
+                taken[lines[-1]] = count - fell_through
         return Profile(counts, taken)
 
     def _instrument(self, flow: Flow, changes: dict[int, str]) -> None:
@@ -113,10 +111,7 @@ class Counters:
         for index, block in enumerate(flow.blocks):
             for first, last in _stretches(flow, block.instructions):
                 start = first
-                while start > flow.function.start and kinds[start - 1] in (
-                    Kind.LABEL,
-                    Kind.DIRECTIVE,
-                ):
+                while start > flow.function.start and kinds[start - 1] in _RUN_WITH_NEXT:
                     start -= 1
                 text, count = flow.text(first), self._count(start, last + 1, flow.flags_live(first))
                 # An indirect jump must land on its endbr64.
@@ -132,15 +127,8 @@ class Counters:
     def _count(self, start: int, end: int, flags_live: bool) -> str:
         counter = f"joulegauge_counts+{4 * len(self._stretches)}(%rip)"
         self._stretches.extend((start, end))
-        if not flags_live:
-            return f"\t{self._lock}incq {counter}"
-        if self._lock:
-            lines = ["pushfq", f"lock incq {counter}", "popfq"]
-        else:
-            add = [f"movq {counter}, %rax", "leaq 1(%rax), %rax", f"movq %rax, {counter}"]
-            lines = ["pushq %rax", *add, "popq %rax"]
-        lines = [f"leaq -{_RED_ZONE}(%rsp), %rsp", *lines, f"leaq {_RED_ZONE}(%rsp), %rsp"]
-        return "\n".join(f"\t{line}" for line in lines)
+        increment = f"\t{self._lock}incq {counter}"
+        return f"{_SAVE_FLAGS}\n{increment}\n{_RESTORE_FLAGS}" if flags_live else increment
 
 
 def _stretches(flow: Flow, lines: list[int]) -> Iterator[tuple[int, int]]:

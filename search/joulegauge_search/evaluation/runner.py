@@ -46,15 +46,13 @@ class Runner:
     def __init__(
         self, captured: Capture, suite: Suite, store: Store, cpus: Sequence[int] = ()
     ) -> None:
-        self.suite, self.store, self._cpus = suite, store, cpus
+        self.suite, self.store, self.cpus = suite, store, cpus
         self.comparison = Comparison(suite.error, self._run_error_tool)
         self.slowness = 1.0  # The original's time here, over its time where the suite was made.
         self._mounts = {LIBRARIES: str(captured.libraries), **{path: path for path in suite.mounts}}
         private = (Path(captured.manifest.project), cache_folder(), captured.folder)
-        self._hidden = [path for path in private if path.is_dir()]
-        self._hidden = [
-            p for p in self._hidden if not any(map(p.parent.is_relative_to, self._hidden))
-        ]
+        folders = [path for path in private if path.is_dir()]
+        self._hidden = [p for p in folders if not any(map(p.parent.is_relative_to, folders))]
         self._sandboxes: dict[Limits, Sandbox] = {}
         self._binary_path = f"{SCRATCH}/bin/{suite.binary_name}"
 
@@ -119,7 +117,7 @@ class Runner:
 
     def sandbox(self, limits: Limits) -> Sandbox:
         if limits not in self._sandboxes:
-            self._sandboxes[limits] = Sandbox(limits, self._mounts, self._hidden, self._cpus)
+            self._sandboxes[limits] = Sandbox(limits, self._mounts, self._hidden, self.cpus)
         return self._sandboxes[limits]
 
     def _check(self, binary: bytes, case: Case, ending: Ending) -> None:
