@@ -20,7 +20,7 @@ Metric = Literal["exact", "rmse", "relative", "hamming", "kendall", "lab", "comm
 Reduction = Literal["unique_lines", "insertion_points", "keep_labels", "local_label_swaps"]
 Operator = Literal[
     "delete", "swap", "copy", "invert", "never", "always", "drop_call", "drop_block", "constant",
-    "perforate", "cap",
+    "perforate", "cap", "reorder",
 ]  # fmt: skip
 _Count = Annotated[int, msgspec.Meta(ge=1)]
 _BYTE_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}

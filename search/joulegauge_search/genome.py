@@ -10,13 +10,19 @@ class Edit(NamedTuple):
 
     kind: str
     line: int
-    argument: int = 0  # The other line of a swap, copy or replace; else a constant or a rate.
+    argument: int = 0  # The other line of a swap, copy, replace or reorder; else a number.
 
 
 Genome = tuple[Edit, ...]
 Status = Literal[
     "ok", "build_failed", "crashed", "timeout", "over_limit", "wrong_output", "flaky", "overfit"
 ]  # fmt: skip
+
+
+def split_reordering(genome: Genome) -> tuple[Genome, Genome]:
+    """The edits that only tests can vouch for, and those that just move blocks."""
+    moves = tuple(edit for edit in genome if edit.kind == "reorder")
+    return tuple(edit for edit in genome if edit.kind != "reorder"), moves
 
 
 class Score(msgspec.Struct, frozen=True, omit_defaults=True):

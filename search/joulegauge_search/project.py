@@ -15,7 +15,8 @@ from joulegauge_search.assembly.capture import capture, check_optimised
 from joulegauge_search.assembly.edits import describe
 from joulegauge_search.config import check_roles, read_config
 from joulegauge_search.evaluation.baseline import load_suite
-from joulegauge_search.evaluation.evaluator import Evaluator, Job
+from joulegauge_search.evaluation.challenge import Job
+from joulegauge_search.evaluation.evaluator import Evaluator
 from joulegauge_search.evaluation.foreign import score_binary
 from joulegauge_search.evaluation.inspection import Inspector, Verdict
 from joulegauge_search.evaluation.profiling import Profiler

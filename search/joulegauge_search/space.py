@@ -10,7 +10,7 @@ from joulegauge_search.assembly.guesses import Guesses
 from joulegauge_search.assembly.program import Program
 from joulegauge_search.assembly.sites import Sites
 from joulegauge_search.config import Operator, Reduction, SearchSettings
-from joulegauge_search.genome import Edit
+from joulegauge_search.genome import Edit, Genome
 
 PAPER_ALGORITHMS = ("powergauge", "goa")
 ALGORITHMS = ("auto", *PAPER_ALGORITHMS, "perforation")
@@ -29,7 +29,9 @@ class EditSpace:
     ) -> None:
         paper = algorithm in PAPER_ALGORITHMS
         everything: Sequence[str] = typing.get_args(Operator)
-        self.operators = settings.operators or (PAPER_OPERATORS if paper else everything)
+        allowed = settings.operators or (PAPER_OPERATORS if paper else everything)
+        self.operators: Sequence[str] = [name for name in allowed if name != "reorder"]
+        self._reorders = "reorder" in allowed and algorithm != "perforation"
         chosen = algorithm != "goa" if settings.reductions is None else settings.reductions
         reductions = chosen if isinstance(chosen, tuple) else typing.get_args(Reduction) * chosen
         self._lines = len(program)
@@ -51,6 +53,13 @@ class EditSpace:
 
     def vary(self, edit: Edit, rng: random.Random) -> Edit:
         return self._guesses.vary(edit, rng)
+
+    def is_long_shot(self, edit: Edit) -> bool:
+        return self._guesses.is_long_shot(edit)
+
+    def reordering(self) -> Genome:
+        """A better order for the hot functions' blocks, to be tried once the search is over."""
+        return self._guesses.reordering() if self._reorders else ()
 
     def sweep(self) -> Sequence[Edit]:
         return [edit for edit, _ in self._guesses.ranked if edit.kind in self.operators]

@@ -20,7 +20,8 @@ from pathlib import Path
 from joulegauge_search import open_project
 from joulegauge_search.algorithms.front import Front
 from joulegauge_search.assembly.edits import changes_of
-from joulegauge_search.evaluation.evaluator import Evaluator, Job
+from joulegauge_search.evaluation.challenge import Job
+from joulegauge_search.evaluation.evaluator import Evaluator
 from joulegauge_search.report.result import read_result
 from joulegauge_search.session.record import Record
 

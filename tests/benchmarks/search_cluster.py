@@ -10,7 +10,7 @@ from pathlib import Path
 
 from joulegauge import InputError
 from joulegauge_search import open_project
-from joulegauge_search.evaluation.evaluator import Job
+from joulegauge_search.evaluation.challenge import Job
 from joulegauge_search.session.cluster import ClusterPool
 from joulegauge_search.session.pool import LocalPool
 

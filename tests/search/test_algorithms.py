@@ -12,10 +12,11 @@ from joulegauge_search.algorithms import minimise
 from joulegauge_search.algorithms.auto import Auto
 from joulegauge_search.algorithms.base import one_point_crossover
 from joulegauge_search.algorithms.front import Front, hypervolume, non_dominated
+from joulegauge_search.algorithms.gains import Gains
 from joulegauge_search.algorithms.goa import Goa, two_point_crossover
 from joulegauge_search.algorithms.powergauge import PowerGauge, ranked
-from joulegauge_search.evaluation.duel import Referee
-from joulegauge_search.genome import Edit, Point, Score
+from joulegauge_search.evaluation.duel import LONG_SHOT_GAIN, SMALLEST_GAIN, Referee
+from joulegauge_search.genome import ORIGINAL, Edit, Point, Score
 from joulegauge_search.session.screening import Screening
 
 FREE, LOSSY, FATAL = {3, 17, 29}, {5, 11}, set(range(30, 60))
@@ -33,6 +34,9 @@ class Lines:
 
     def vary(self, edit, rng):
         return edit
+
+    def is_long_shot(self, edit):
+        return False
 
     def sweep(self):
         return [Edit("delete", line) for line in range(10)]
@@ -138,16 +142,32 @@ def test_the_minimiser_uses_the_papers_statistics():
 def test_duels_crown_real_gains_and_drop_losers_early():
     rng, referee = random.Random(1), Referee()
 
-    def duel(gain):
+    def duel(gain, least_gain=SMALLEST_GAIN):
         pairs, won = [], None
         while won is None:
             pairs.append(rng.gauss(-gain, 0.02))
-            won = referee.verdict(pairs)
+            won = referee.verdict(pairs, least_gain)
         return won, len(pairs)
 
     assert sum(duel(0.05)[0] for _ in range(200)) > 185
     assert sum(duel(0.0)[0] for _ in range(400)) < 20
     assert sum(duel(-0.1)[1] for _ in range(100)) == 100
+    assert sum(duel(0.5)[1] for _ in range(100)) == 200
+    assert sum(duel(0.02, LONG_SHOT_GAIN)[0] for _ in range(200)) < 5
+    assert sum(duel(0.1, LONG_SHOT_GAIN)[0] for _ in range(200)) > 190
+
+
+def test_an_edit_that_lost_to_a_better_one_is_still_combined_with_it():
+    inner, outer = Edit("never", 1), Edit("never", 2)
+    front, gains = Front(), Gains(0.0, 1.0)
+    front.add((outer,), Score("ok", 0.03, ratio=0.2, confirmed=True))
+    gains.note(outer, ORIGINAL, front.points[-1])
+    gains.note(inner, ORIGINAL, Point((inner,), 0.25, 0.04))
+    (addition,) = gains.additions(front, front.points)
+    assert (addition.parent.genome, addition.edit) == ((outer,), inner)
+    assert addition.worth == pytest.approx((0.2 - 0.05) * (1 - 0.05))
+    gains.disappointed(inner)
+    assert next(gains.additions(front, front.points)).worth < addition.worth
 
 
 def test_screening_leans_on_the_meter_when_the_model_is_wrong():

@@ -10,7 +10,7 @@ import pytest
 
 from joulegauge import InputError
 from joulegauge_search import open_project
-from joulegauge_search.evaluation.evaluator import Job
+from joulegauge_search.evaluation.challenge import Job
 from joulegauge_search.session.cluster import ClusterPool
 from joulegauge_search.session.record import Record
 from search.loopback_cluster import Cluster

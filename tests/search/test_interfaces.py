@@ -14,6 +14,7 @@ import pytest
 from joulegauge import Meter, MeterError, MeterInfo, Trace
 from joulegauge_search import open_project
 from joulegauge_search import project as project_module
+from joulegauge_search.evaluation.challenge import Challenge
 
 OWN_SEARCH = Path(__file__).parents[2] / "search" / "examples" / "own-search"
 PRINTS = "#include <stdio.h>\nint main(int n, char **v) { %s; }"
@@ -78,14 +79,14 @@ def test_a_meter_fault_raises(wasteful):
 def test_pool_workers_take_turns_at_a_whole_machine_meter(wasteful, tmp_path, monkeypatch):
     log = tmp_path / "log"
     monkeypatch.setattr(project_module, "open_meter", lambda _: Clock(log))
-    rebuild = project_module.Evaluator._score
+    score = Challenge.score
 
-    def slow(self, job, variant):
+    def slow(self):
         with log.open("a") as file:
             file.write(f"{time.monotonic()} {time.sleep(0.01) or time.monotonic()}\n")
-        return rebuild(self, job, variant)
+        return score(self)
 
-    monkeypatch.setattr(project_module.Evaluator, "_score", slow)
+    monkeypatch.setattr(Challenge, "score", slow)
     with (
         open_project(wasteful, "clock") as project,
         multiprocessing.get_context("fork").Pool(3) as pool,

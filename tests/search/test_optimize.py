@@ -16,9 +16,9 @@ from joulegauge import InputError, MeterError
 from joulegauge.meters.model import CpuTimeMeter
 from joulegauge_search import open_project
 from joulegauge_search.algorithms.front import Front
-from joulegauge_search.evaluation.evaluator import Job
+from joulegauge_search.evaluation.challenge import Job
 from joulegauge_search.evaluation.inspection import Inspector
-from joulegauge_search.genome import ORIGINAL, Edit, Point, Score
+from joulegauge_search.genome import ORIGINAL, Point, Score
 from joulegauge_search.session.judgement import Judge
 from joulegauge_search.session.optimize import Options, optimize
 
@@ -66,7 +66,7 @@ def edit_at(project, kind, text):
 def conclude(project, genome):
     front = Front()
     front.add(genome, Score("ok", 0.0, ratio=0.1, confirmed=True))
-    judge = Judge(Inspector(project.evaluator), project.suite, "energy", "auto", 0.0)
+    judge = Judge(Inspector(project.evaluator), project.suite, "energy", "auto")
     return judge.conclude(front, time.monotonic() + 100)
 
 
@@ -164,15 +164,18 @@ def test_a_held_out_failure_leaves_the_original(make_project, tmp_path):
     assert (tmp_path / "best.patch").read_text() == ""
 
 
-@pytest.mark.parametrize(("lossy_ratio", "error"), [(0.45, 0.0), (0.3, 0.04)])
-def test_an_error_must_buy_enough_to_be_recommended(trap, lossy_ratio, error):
-    front = Front()
-    front.add((Edit("delete", 1),), Score("ok", 0.0, ratio=0.5, confirmed=True))
-    front.add((Edit("delete", 2),), Score("ok", 0.04, ratio=lossy_ratio, confirmed=True))
-    with open_project(trap, "model") as project:
-        judge = Judge(Inspector(project.evaluator), project.suite, "energy", "auto", 0.0)
-    judge.tolerance = 0.05
-    assert judge.leader(front).error == error
+def test_guards_and_cold_lines_are_long_shots_and_hot_loops_are_not(example):
+    with open_project(example("heat"), "model") as project:
+        space = project.space
+        long_shots = {
+            project.captured.source_text(path).split("\n")[number - 1].strip()
+            for edit in space.sweep()
+            if space.is_long_shot(edit)
+            for path, number in [project.captured.program.source(edit.line)]
+            if path.endswith("heat.c")
+        }
+        assert "if (cells < 16) {" in long_shots
+        assert not any(map(space.is_long_shot, space.sweep()[:5]))
 
 
 def test_a_variant_that_is_no_better_is_not_recommended(make_project):
@@ -199,7 +202,7 @@ def test_a_flaky_variant_never_leads_and_a_flaky_leader_is_unmasked(make_project
         leaders = (Point(flaky, 0.1, 0.0),)
         scores = []
         for _ in range(25):
-            evaluator._timings.pop((flaky, False), None)
+            evaluator.by_meter.timings.pop(flaky, None)
             scores.append(evaluator.score(Job(challenger, leaders, runs=2)))
         assert flaky in {score.unmasked for score in scores}
 

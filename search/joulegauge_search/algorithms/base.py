@@ -23,6 +23,9 @@ class Space(Protocol):
     def vary(self, edit: Edit, rng: random.Random) -> Edit:
         """The same edit with a neighbouring argument, if it has one."""
 
+    def is_long_shot(self, edit: Edit) -> bool:
+        """Whether a small gain from an edit would more likely be luck than its doing."""
+
     def sweep(self) -> Sequence[Edit]:
         """The edits worth trying one by one, the most promising first."""
 
@@ -38,6 +41,13 @@ class Algorithm(Protocol):
 
     def discard(self, genome: Genome) -> None:
         """A genome that had a good score has turned out to be flaky."""
+
+
+def with_edit(genome: Genome, edit: Edit) -> Genome:
+    """A genome with an edit added, in place of any that it would overwrite."""
+    if edit.kind in ("swap", "copy"):
+        return (*genome, edit)
+    return (*(e for e in genome if e.line != edit.line or e.kind in ("swap", "copy")), edit)
 
 
 def mutate(genome: Genome, space: Space, rng: random.Random) -> Genome:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 
 from joulegauge_search.genome import ORIGINAL, Genome, Point, Score
@@ -57,4 +58,4 @@ class Front:
 
     def best(self, tolerance: float) -> Point:
         """The cheapest point whose error is acceptable."""
-        return [point for point in self.points if point.error <= tolerance][-1]
+        return self.points[bisect_right(self.points, tolerance, key=lambda p: p.error) - 1]

@@ -4,8 +4,7 @@ import itertools
 import random
 from collections import deque
 
-from joulegauge_search.algorithms.auto import with_edit
-from joulegauge_search.algorithms.base import Space
+from joulegauge_search.algorithms.base import Space, with_edit
 from joulegauge_search.algorithms.front import Front
 from joulegauge_search.genome import Edit, Genome, Score
 

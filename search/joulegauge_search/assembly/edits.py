@@ -4,10 +4,11 @@ from collections import defaultdict
 
 from joulegauge.errors import InputError
 from joulegauge_search.assembly import syntax
-from joulegauge_search.assembly.flow import Flow, flow_at
+from joulegauge_search.assembly.block_order import layout_of
+from joulegauge_search.assembly.flow import Flow, flow_at, flow_of
 from joulegauge_search.assembly.loops import LoopTest, loop_test
-from joulegauge_search.assembly.program import Program
-from joulegauge_search.genome import Edit, Genome
+from joulegauge_search.assembly.program import Changes, Function, Program
+from joulegauge_search.genome import Edit, Genome, split_reordering
 
 MAX_SKIPPED = 64
 TWO_LINE_KINDS = ("swap", "copy", "replace")
@@ -71,6 +72,7 @@ class _Draft:
 def changes_of(program: Program, genome: Genome) -> dict[int, str]:
     """The lines that differ from the original once the edits are made in order."""
     draft = _Draft(program)
+    genome, reordering = split_reordering(genome)
     final = {edit[1]: at for at, edit in enumerate(genome) if edit[0] not in TWO_LINE_KINDS}
     for at, edit in enumerate(genome):
         # A loop edit reaches beyond its line, so one that is overwritten must not begin.
@@ -79,8 +81,22 @@ def changes_of(program: Program, genome: Genome) -> dict[int, str]:
     changes = {}
     for line in {*draft.texts, *draft.before, *draft.after}:
         parts = [*draft.before.get(line, ()), draft.text(line), *draft.after.get(line, ())]
-        if (text := "\n".join(filter(None, parts))) != program[line]:
-            changes[line] = text
+        changes[line] = "\n".join(filter(None, parts))
+    changes |= _reordered(program, reordering, changes)
+    return {line: text for line, text in changes.items() if text != program[line]}
+
+
+def _reordered(program: Program, edits: Genome, edited: Changes) -> dict[int, str]:
+    by_function: defaultdict[Function | None, list[Edit]] = defaultdict(list)
+    for edit in edits:
+        by_function[program.function_at(edit.line)].append(edit)
+    changes: dict[int, str] = {}
+    for function, own in by_function.items():
+        layout = layout_of(flow_of(program, function)) if function else None
+        edges = list(filter(None, map(layout.edge_of, own))) if layout else []
+        if layout is None or len(edges) < len(own):
+            raise InputError(f"the blocks around line {own[0].line} cannot be reordered")
+        changes |= layout.changes(edges, edited)
     return changes
 
 
@@ -114,6 +130,8 @@ def describe(program: Program, edit: Edit) -> str:
         joint = {"swap": "with", "copy": "to after", "replace": "over"}[kind]
         verb = "swap" if kind == "swap" else "copy"
         return f"{verb} {quoted(argument)} {joint} {quoted(line)}"
+    if kind == "reorder":
+        return f"place the block that starts with {quoted(argument)} after {quoted(line)}"
     share = f"1 of every {-argument}" if argument < 0 else f"{argument} of every {argument + 1}"
     return {
         "delete": "delete {}",

@@ -8,18 +8,22 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from joulegauge_search.assembly import syntax
+from joulegauge_search.assembly.block_order import layout_of
 from joulegauge_search.assembly.counters import Profile
 from joulegauge_search.assembly.edits import block_body
 from joulegauge_search.assembly.flow import Flow, flow_of
 from joulegauge_search.assembly.loops import LoopTest, loop_test
 from joulegauge_search.assembly.program import Function, Program
-from joulegauge_search.genome import Edit
+from joulegauge_search.genome import Edit, Genome
 
 PERFORATION_RATES = (1, 3, -4)  # A half, three quarters and a quarter of the iterations.
 _LIBRARY_CALL_COST = 40  # In instructions, for a function that the profile cannot see into.
 _MAX_FUNCTIONS = 2000
 _MAX_CALL_DEPTH = 100
 _UNPROFILED_TRIPS = 8
+_SLOW_INSTRUCTION = 4  # What one instruction may cost, in average ones.
+# Shares of the instructions that the original runs.
+_LONG_SHOT, _WORTH_A_MOVE, _WORTH_REORDERING = 0.002, 0.00005, 0.005
 
 
 class Guesses:
@@ -33,6 +37,7 @@ class Guesses:
         for line, count in profile.counts.items() if profile else ():
             if program.kinds[line] == syntax.Kind.INSTRUCTION and (f := program.function_at(line)):
                 self._own[f] += count
+        self._total = self._own.total()
         self._named = {function.name: function for function in self._own}
         self._per_call: dict[Function, float] = {}
 
@@ -42,6 +47,28 @@ class Guesses:
         hottest = [function for function, _ in self._own.most_common(_MAX_FUNCTIONS)]
         found = (g for f in hottest for g in self._in_function(flow_of(self._program, f)))
         return sorted(found, key=lambda guess: -guess[1])
+
+    def is_long_shot(self, edit: Edit) -> bool:
+        """Whether the profile gives no reason to expect a gain that could be measured."""
+        if self._profile is None:
+            return False
+        count, taken = self._count(edit.line), self._profile.taken.get(edit.line)
+        if (edit.kind, taken) in (("never", 0), ("always", count)):
+            return True  # A check that never fired is predicted, and so nearly free.
+        gain = max(self._gains.get(edit[:2], 0.0), _SLOW_INSTRUCTION * count)
+        return gain < _LONG_SHOT * self._total
+
+    def reordering(self) -> Genome:
+        """Edits that straighten the usual paths, if they remove enough taken jumps to matter."""
+        if self._profile is None:
+            return ()
+        least = _WORTH_A_MOVE * self._total
+        hot = (function for function, count in self._own.items() if count > least)
+        layouts = filter(None, (layout_of(flow_of(self._program, function)) for function in hot))
+        plans = [layout.plan(self._profile, least) for layout in layouts]
+        if sum(saved for _, saved in plans) < _WORTH_REORDERING * self._total:
+            return ()
+        return tuple(edit for edits, _ in plans for edit in edits)
 
     def draw(self, operator: str, rng: random.Random) -> Edit | None:
         """An edit of one kind, weighted by the logarithm of its guess, with a fresh argument."""
@@ -73,6 +100,11 @@ class Guesses:
             kind: ([edit for edit, _ in group], list(itertools.accumulate(w for _, w in group)))
             for kind, group in groups.items()
         }
+
+    @functools.cached_property
+    def _gains(self) -> dict[tuple[str, int], float]:
+        """The largest guess for each kind of edit on each line."""
+        return {edit[:2]: gain for edit, gain in reversed(self.ranked)}
 
     def _count(self, line: int) -> int:
         return self._profile.counts.get(line, 0) if self._profile else 1

@@ -4,13 +4,13 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from joulegauge import Measurement, MeterInfo
+from joulegauge import Measurement
 from joulegauge_search.assembly.rebuild import BuildError
-from joulegauge_search.config import Role
+from joulegauge_search.config import Objective, Role
 from joulegauge_search.evaluation import provenance
 from joulegauge_search.evaluation.baseline import original_failed
 from joulegauge_search.evaluation.evaluator import Evaluator
-from joulegauge_search.evaluation.trials import RejectedError
+from joulegauge_search.evaluation.trials import RejectedError, cost
 from joulegauge_search.genome import Genome, Status
 
 
@@ -33,6 +33,13 @@ class Samples:
     verdict: Verdict
     runs: tuple[Measurement, ...] = ()
 
+    @property
+    def passed(self) -> bool:
+        return self.verdict.status == "ok"
+
+    def costs(self, objective: Objective) -> list[float]:
+        return [cost(run, objective) for run in self.runs]
+
 
 class Inspector:
     """Uses an evaluator's builder, sandboxes and meter. `real` asks for a real rebuild."""
@@ -40,9 +47,9 @@ class Inspector:
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
 
-    def meter(self) -> tuple[MeterInfo, float]:
-        """What the meter is, and how long it needs the machine idle on each side of a run."""
-        return self._evaluator.meter.info, self._evaluator.meter.margin_s
+    def margin_s(self) -> float:
+        """How long the meter needs the machine idle on each side of a run."""
+        return self._evaluator.meter.margin_s
 
     def machine(self) -> dict[str, object]:
         return provenance.machine()

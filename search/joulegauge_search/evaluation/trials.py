@@ -73,7 +73,7 @@ class Trials:
     """Learns which cases reject the most variants for each second that they take."""
 
     def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+        self.runner = runner
         self._rejections: Counter[str] = Counter()
         self._spent_s: defaultdict[str, float] = defaultdict(float)
 
@@ -89,7 +89,7 @@ class Trials:
         learning = allowance < PATIENT
         for case in sorted(cases, key=self._seconds_per_rejection):
             start_s = time.monotonic()
-            run = self._runner.run(binary, case, meter if case.measure else None, allowance)
+            run = self.runner.run(binary, case, meter if case.measure else None, allowance)
             if learning or case.role != "train":
                 self._spent_s[case.name] += time.monotonic() - start_s
                 self._rejections[case.name] += run.status != "ok"

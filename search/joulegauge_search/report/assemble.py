@@ -11,16 +11,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from joulegauge import InputError, MeterInfo
+from joulegauge import InputError
 from joulegauge.statistics import compare_samples
 from joulegauge.storage import write_atomic
 from joulegauge_search.algorithms.front import hypervolume
 from joulegauge_search.assembly.edits import changes_of
 from joulegauge_search.config import Objective
 from joulegauge_search.evaluation import provenance
-from joulegauge_search.evaluation.inspection import Samples, Verdict
+from joulegauge_search.evaluation.inspection import Verdict
 from joulegauge_search.evaluation.metrics import MismatchError
-from joulegauge_search.evaluation.trials import cost
 from joulegauge_search.genome import Genome, Point
 from joulegauge_search.project import Project
 from joulegauge_search.report import edit_notes
@@ -33,7 +32,8 @@ from joulegauge_search.report.result import (
     Saving,
     Variant,
 )
-from joulegauge_search.session.judgement import Finding, Outcome
+from joulegauge_search.report.summary import energy_name
+from joulegauge_search.session.judgement import Finding, Outcome, Pair
 from joulegauge_search.session.pool import Pool
 from joulegauge_search.session.search import Search
 
@@ -44,12 +44,6 @@ class Facts(NamedTuple):
     total_seconds: float
     search_joules: float
     held_out_judgements: int
-
-
-def quantity(info: MeterInfo, objective: Objective) -> str:
-    """What a saving is of. An unfitted model knows only CPU time."""
-    energy = "CPU time" if info.assumed_range != (1, 1) else f"{info.kind} energy"
-    return {"energy": energy, "time": "time", "edp": f"{energy} × time"}[objective]
 
 
 def write_results(
@@ -85,11 +79,9 @@ def write_results(
         for number, finding in enumerate(findings, 1)
     ]
     chosen = next((variant for variant in front if variant.recommended), None)
-    valid = [
-        v
-        for v in front
-        if all(c is None or c.status == "ok" for c in (v.validation, v.held_out_check))
-    ]
+    working = [Point((), 1 - v.reduction, v.error) for v in front if not v.failed]
+    meter = msgspec.to_builtins(dataclasses.asdict(pool.info), enc_hook=str)
+    energy, objective = energy_name(meter), config.search.objective
     agreement = search.screening.agreement()
     result = Result(
         schema=1,
@@ -98,13 +90,11 @@ def write_results(
         best=chosen.id if chosen else None,
         reason=outcome.reason,
         fell_back=outcome.fell_back,
-        quantity=quantity(pool.info, config.search.objective),
-        meter=msgspec.to_builtins(dataclasses.asdict(pool.info), enc_hook=str),
+        quantity={"energy": energy, "time": "time", "edp": f"{energy} × time"}[objective],
+        meter=meter,
         toolchain=captured.toolchain,
         algorithm=project.algorithm,
-        hypervolume=hypervolume(
-            [Point((), 1 - v.reduction, v.error) for v in valid], config.error.full_scale
-        ),
+        hypervolume=hypervolume(working, config.error.full_scale),
         runs_to_repay=_runs_to_repay(chosen, facts.search_joules),
         statuses=dict(search.statuses),
         patched=search.patched,
@@ -179,8 +169,8 @@ def _saving(original: Sequence[float], variant: Sequence[float]) -> Saving:
     return Saving(1 - found.ratio, 1 - min(found.high, 1e6), 1 - found.low, found.p)
 
 
-def _comparison(pair: tuple[Samples, Samples] | None) -> Comparison | None:
-    if pair is None or pair[1].verdict.status != "ok":
+def _comparison(pair: Pair | None) -> Comparison | None:
+    if pair is None or not pair[1].passed:
         return None
     one, other = (Runs([r.joules for r in s.runs], [r.seconds for r in s.runs]) for s in pair)
     return Comparison(
@@ -189,9 +179,9 @@ def _comparison(pair: tuple[Samples, Samples] | None) -> Comparison | None:
 
 
 def _reduction(finding: Finding, objective: Objective) -> float:
-    if finding.train is None or finding.train[1].verdict.status != "ok":
+    if finding.train is None or not finding.train[1].passed:
         return 1 - finding.search_ratio
-    return _saving(*([cost(run, objective) for run in s.runs] for s in finding.train)).reduction
+    return _saving(*(samples.costs(objective) for samples in finding.train)).reduction
 
 
 def _check(verdict: Verdict | None, tolerance: float) -> Check | None:

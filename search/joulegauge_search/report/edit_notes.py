@@ -27,11 +27,15 @@ def note_on(captured: Capture, edit: Edit, coverage: Profile | None) -> EditNote
         os.path.relpath(path, project) if path.startswith(f"{project}/") else path,
         number or None,
         "".join(lines[number - 1 : number]).strip(),
-        _untested(program, edit, coverage) if coverage else "coverage is unknown",
+        _untested(program, edit, coverage),
     )
 
 
-def _untested(program: Program, edit: Edit, coverage: Profile) -> str:
+def _untested(program: Program, edit: Edit, coverage: Profile | None) -> str:
+    if edit.kind == "reorder":
+        return ""
+    if coverage is None:
+        return "coverage is unknown"
     touched = (edit.line, edit.argument) if edit.kind == "swap" else (edit.line,)
     for line in touched:
         if program.kinds[line] == syntax.Kind.DATA:
@@ -58,12 +62,8 @@ def _untested(program: Program, edit: Edit, coverage: Profile) -> str:
 def _skipped_unrun(program: Program, edit: Edit, coverage: Profile) -> str:
     """A dropped call takes with it the paths through its function that no workload followed."""
     mnemonic, target = syntax.split(program[edit.line])
-    name = target.partition("@")[0]
-    callee = (
-        next((f for f in program.functions if f.name == name), None)
-        if syntax.is_call(mnemonic)
-        else None
-    )
+    name = target.partition("@")[0] if syntax.is_call(mnemonic) else None
+    callee = next((function for function in program.functions if function.name == name), None)
     lines = range(callee.start, callee.end) if callee else ()
     if any(program.kinds[n] == syntax.Kind.INSTRUCTION and n not in coverage.counts for n in lines):
         return f"it also drops code in {name} that no workload runs"

@@ -64,7 +64,7 @@ def _front_plot(result: Result) -> Figure:
     axes.plot(0, 0, "o", color="#566072")
     axes.annotate("original", (0, 0), xytext=(6, 4), textcoords="offset points")
     for variant in result.front:
-        failed = any(c and c.status != "ok" for c in (variant.validation, variant.held_out_check))
+        failed = variant.failed
         colour = "#146c2e" if variant.recommended else "#b3261e" if failed else "#1f5fbf"
         place = (variant.error, variant.reduction)
         axes.plot(*place, "x" if failed else "o", color=colour)

@@ -69,6 +69,22 @@ class Variant(msgspec.Struct, frozen=True):
     held_out: Comparison | None
     outputs: dict[str, str]  # Where its outputs on the first training workload are kept.
 
+    @property
+    def failed(self) -> bool:
+        """Whether some workload showed it to be broken, and not just inexact."""
+        return any(c and c.status != "ok" for c in (self.validation, self.held_out_check))
+
+    @property
+    def tested_edits(self) -> list[EditNote]:
+        """Those that only tests vouch for."""
+        pairs = zip(self.genome, self.edits, strict=True)
+        return [note for edit, note in pairs if edit.kind != "reorder"]
+
+    @property
+    def reordered_functions(self) -> list[str]:
+        pairs = zip(self.genome, self.edits, strict=True)
+        return sorted({note.function for edit, note in pairs if edit.kind == "reorder"})
+
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):
     """Everything needed to report a search, and to repeat it."""

@@ -1,13 +1,14 @@
 """A result in a few lines of text, and a search's evaluations as CSV."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from joulegauge.spreadsheet import csv_text
 from joulegauge.units import show
-from joulegauge_search.report.result import Check, Comparison, Result, Saving
+from joulegauge_search.report.result import Check, Result, Saving, Variant
 from joulegauge_search.session.record import Evaluation
 
 _SCORE_COLUMNS = (
@@ -28,66 +29,60 @@ def check_text(check: Check | None) -> str:
     return "passed" if check.passed else f"error {check.error:.3g}, over the tolerance"
 
 
-def energy_name(result: Result) -> str:
-    """What the meter's joules stand for."""
-    unfitted = tuple(result.meter["assumed_range"]) != (1, 1)
-    return "CPU time" if unfitted else f"{result.meter['kind']} energy"
+def energy_name(meter: Mapping[str, Any]) -> str:
+    """What a meter's joules stand for. An unfitted model knows only CPU time."""
+    return "CPU time" if tuple(meter["assumed_range"]) != (1, 1) else f"{meter['kind']} energy"
 
 
 def headline(result: Result) -> str:
     if result.recommended is None:
         return f"The original is kept: {result.reason}."
-    count = len(result.recommended.genome)
-    return f"{result.reduction:.1%} less {result.quantity}, with {count} edit{'s' * (count != 1)}."
+    return f"{result.reduction:.1%} less {result.quantity}, with {edits_text(result.recommended)}."
+
+
+def edits_text(variant: Variant) -> str:
+    count = len(variant.tested_edits)
+    edits = [f"{count} edit{'s' * (count != 1)}"] * bool(count)
+    return " and ".join(edits + ["reordered blocks"] * bool(variant.reordered_functions))
 
 
 def summary(result: Result, out: Path) -> str:
     """What `optimize` and `report` print."""
-    rows = []
-    if (best := result.recommended) is not None:
-        comparisons: dict[str, Comparison | None] = {
-            "Training": best.train,
-            "Held out": best.held_out,
-        }
-        for name, found in comparisons.items():
-            if found is not None:
-                energy = f"{energy_name(result)} {saving_text(found.energy)}"
-                rows.append((name, f"saves {energy}, wall time {saving_text(found.time)}"))
-        error = max(best.error, best.held_out_check.error if best.held_out_check else 0.0)
-        scope = (
-            "every workload, held-out ones included"
-            if best.held_out_check
-            else "the given inputs only"
-        )
-        checked = any(workload.get("check") for workload in result.config["workload"])
-        exact = "passes the checks" if checked else "identical"
-        rows.append(("Output", f"{f'error at most {error:.3g}' if error else exact} on {scope}"))
-        untested = sum(bool(edit.untested) for edit in best.edits)
-        rows.append(
-            ("Caution", f"passing tests is not a proof. Edits with untested effects: {untested}")
-        )
+    rows: dict[str, str] = {}
+    meter = result.meter
+    if result.recommended is not None:
+        rows |= _recommendation(result, result.recommended)
     elif passing := [v for v in result.front if v.held_out_check and v.held_out_check.passed]:
-        points = ", ".join(f"{variant.id} ({variant.reduction:.1%})" for variant in passing)
-        rows.append(
-            ("Instead", f"these points on the front passed the held-out workloads: {points}")
-        )
-    rows += [
-        ("Compiler", result.toolchain),
-        (
-            "Meter",
-            f"{result.meter['name']} ({result.meter['kind']}). {result.meter['note']}".strip(),
-        ),
-        (
-            "Search",
-            f"{result.evaluations:,} variants in {show(result.search_seconds, 's')}",
-        ),
-    ]
+        points = ", ".join(f"{v.id} ({v.reduction:.1%}, {edits_text(v)})" for v in passing)
+        rows["Instead"] = f"these points passed the held-out workloads: {points}"
+    rows["Compiler"] = result.toolchain
+    rows["Meter"] = f"{meter['name']} ({meter['kind']}). {meter['note']}".strip()
+    rows["Search"] = f"{result.evaluations:,} variants in {show(result.search_seconds, 's')}"
     if result.runs_to_repay is not None:
-        rows.append(("Repaid in", f"{result.runs_to_repay:,} runs of the training workloads"))
+        rows["Repaid in"] = f"{result.runs_to_repay:,} runs of the training workloads"
     if others := [variant for variant in result.front if not variant.recommended]:
-        rows.append(("Front", f"{len(others)} more: joulegauge report {out} --export ID"))
-    rows.append(("Files", ", ".join(str(out / n) for n in ("best", "best.patch", "report.html"))))
-    return "\n".join([headline(result), *(f"  {name:<10} {text}" for name, text in rows)])
+        rows["Front"] = f"{len(others)} more: joulegauge report {out} --export ID"
+    rows["Files"] = ", ".join(str(out / name) for name in ("best", "best.patch", "report.html"))
+    return "\n".join([headline(result), *(f"  {name:<10} {text}" for name, text in rows.items())])
+
+
+def _recommendation(result: Result, best: Variant) -> dict[str, str]:
+    rows = {}
+    for name, found in {"Training": best.train, "Held out": best.held_out}.items():
+        if found is not None:
+            energy = f"{energy_name(result.meter)} {saving_text(found.energy)}"
+            rows[name] = f"saves {energy}, wall time {saving_text(found.time)}"
+    held_out = best.held_out_check
+    checked = any(workload.get("check") for workload in result.config["workload"])
+    output = "passes the checks" if checked else "identical"
+    if error := max(best.error, held_out.error if held_out else 0.0):
+        output = f"error at most {error:.3g}"
+    scope = "every workload, held-out ones included" if held_out else "the given inputs only"
+    rows["Output"] = f"{output} on {scope}"
+    if best.tested_edits:
+        untested = sum(bool(edit.untested) for edit in best.edits)
+        rows["Caution"] = f"passing tests is not a proof. Edits with untested effects: {untested}"
+    return rows
 
 
 def evaluations_csv(evaluations: Iterable[Evaluation]) -> str:

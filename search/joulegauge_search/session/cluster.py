@@ -20,7 +20,7 @@ from typing import Any, cast
 from distributed import Client
 
 from joulegauge import JoulegaugeError, MeterInfo
-from joulegauge_search.evaluation.evaluator import Job
+from joulegauge_search.evaluation.challenge import Job
 from joulegauge_search.evaluation.inspection import Inspector
 from joulegauge_search.project import Project
 from joulegauge_search.session import cluster_worker

@@ -21,7 +21,8 @@ from joulegauge.meters import configured_meter
 from joulegauge_search.assembly.capture import Capture, check_platform
 from joulegauge_search.config import SearchSettings
 from joulegauge_search.evaluation.cases import Suite
-from joulegauge_search.evaluation.evaluator import Evaluator, Job
+from joulegauge_search.evaluation.challenge import Job
+from joulegauge_search.evaluation.evaluator import Evaluator
 from joulegauge_search.evaluation.inspection import Inspector
 from joulegauge_search.session.bill import Bill
 

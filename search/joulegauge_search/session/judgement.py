@@ -1,44 +1,45 @@
 """From a search's leaders to a recommendation that has earned trust, in the time left."""
 
-import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from joulegauge.statistics import Ratio, compare_samples
-from joulegauge_search.algorithms import minimise
 from joulegauge_search.algorithms.front import Front, thinned
 from joulegauge_search.algorithms.goa import single_line_edits
+from joulegauge_search.algorithms.minimise import FEWEST_SAMPLES
 from joulegauge_search.config import Objective, Role
 from joulegauge_search.evaluation.cases import Suite
 from joulegauge_search.evaluation.inspection import Inspector, Samples, Verdict
-from joulegauge_search.evaluation.trials import cost
-from joulegauge_search.genome import Genome, Point
+from joulegauge_search.genome import ORIGINAL, Genome, Point
+from joulegauge_search.session.timetable import Timetable
+from joulegauge_search.session.trimming import SEEN_ROLES, Trimmer
+from joulegauge_search.space import PAPER_ALGORITHMS
 
-SEEN_ROLES: tuple[Role, ...] = ("train", "validate")
 ALPHA = 0.01
 SMALLEST_SAVING = 0.01  # Where code happens to lie in memory changes this much.
 MOST_POINTS = 12
 _ROUNDS, _HELD_OUT_ROUNDS, _OTHER_ROUNDS = range(6, 25), range(4, 12), range(4, 10)
-_MOST_SAMPLES = 400
 _MOST_CANDIDATES = 4
-_WORTH_AN_ERROR = 0.8
-_MINIMISING_SHARE, _FRONT_SHARE = 0.25, 0.2
-_REBUILD_S = 0.1
+_WORTH_AN_ERROR = 2 / 3
+# The most of the budget that each part of the judgement is given, beyond the least that it needs.
+_VERDICT_SHARE, _MINIMISING_SHARE, _FRONT_SHARE, _REORDERING_SHARE = 0.1, 0.25, 0.2, 0.15
+
+Pair = tuple[Samples, Samples]  # The original's and a variant's.
 
 
 @dataclass(slots=True)
 class Finding:
-    """What is known of one variant after the search. Each pair is the original's and its own."""
+    """What is known of one variant after the search."""
 
     genome: Genome
     search_ratio: float
     validation: Verdict
     examined: bool = True  # False if time ran out first.
     minimal: bool = False
-    train: tuple[Samples, Samples] | None = None
+    train: Pair | None = None
     held_out: Verdict | None = None
-    held_out_runs: tuple[Samples, Samples] | None = None
+    held_out_runs: Pair | None = None
 
 
 @dataclass(slots=True)
@@ -52,12 +53,11 @@ class Outcome:
     fell_back: bool = False  # The leader failed validation, and a subset of its edits stood in.
 
 
-class _OutOfTimeError(Exception):
-    pass
-
-
 class Judge:
-    """Only `conclude` and `examine` run held-out workloads, and nothing is chosen after that."""
+    """Only `conclude` runs held-out workloads, and it chooses nothing after that.
+
+    `reordering` is a genome that cannot change behaviour. It is kept if it measures better.
+    """
 
     def __init__(
         self,
@@ -65,12 +65,15 @@ class Judge:
         suite: Suite,
         objective: Objective,
         algorithm: str,
-        margin_s: float,
+        reordering: Genome = (),
+        say: Callable[[str], None] = lambda _: None,
     ) -> None:
         self._inspector, self._suite, self._objective = inspector, suite, objective
-        self._algorithm, self._margin_s = algorithm, margin_s
+        self._algorithm, self._reordering, self._say = algorithm, reordering, say
+        self._timetable = Timetable(suite, inspector.margin_s())
+        hasty = algorithm not in PAPER_ALGORITHMS
+        self._trimmer = Trimmer(inspector, self._timetable, objective, hasty, say)
         self.tolerance = 0.0 if algorithm == "goa" else suite.error.tolerance
-        self.say: Callable[[str], None] = lambda _: None
 
     def leader(self, front: Front) -> Point:
         """The cheapest acceptable point, unless one with no error comes close.
@@ -85,218 +88,178 @@ class Judge:
         """How much of the budget the judgement of this front needs."""
         best = self.leader(front)
         others = [point for point in front.points if point.genome and point != best]
-        queries = len(best.genome) * (2 if self._algorithm in ("powergauge", "goa") else 0.6)
-        minimising_s = queries * 2 * minimise.FEWEST_SAMPLES * self._round_s("train", best.ratio)
-        front_s = sum(map(self._point_s, others[:MOST_POINTS]))
-        final_s = self._final_s(best, _ROUNDS.start, _HELD_OUT_ROUNDS.start)
-        ample_s = self._final_s(best, _ROUNDS.stop, _HELD_OUT_ROUNDS.stop)
+        queries = len(best.genome) * (0.6 if self._trimmer.hasty else 2) * (len(best.genome) > 1)
+        minimising_s = queries * 2 * FEWEST_SAMPLES * self._timetable.round_s("train", best.ratio)
+        reordering_s = self._verdict_s(ORIGINAL, _REORDERING_SHARE * budget_s / 2)
         return (
-            max(final_s, min(ample_s, 0.1 * budget_s))
-            + min(minimising_s * (len(best.genome) > 1), _MINIMISING_SHARE * budget_s)
-            + min(front_s, _FRONT_SHARE * budget_s)
+            self._verdict_s(best, _VERDICT_SHARE * budget_s)
+            + min(minimising_s, _MINIMISING_SHARE * budget_s)
+            + min(sum(map(self._point_s, others[:MOST_POINTS])), _FRONT_SHARE * budget_s)
+            + (2 * reordering_s if self._reordering else 0.0)
         )
 
     def conclude(self, front: Front, end_s: float) -> Outcome:
         """Choose, minimise, compare afresh, and let the held-out workloads judge."""
-        outcome, best = Outcome(), self.leader(front)
-        others = thinned(
-            [p for p in front.points if p.genome and p != best],
-            MOST_POINTS - 1,
-            self._suite.error.full_scale,
-        )
-        left_s = end_s - time.monotonic()
-        front_s = min(sum(map(self._point_s, others)), 0.5 * left_s)
-        acceptable = (p for p in front.confirmed.values() if p.genome and p.error <= self.tolerance)
-        candidates = sorted(acceptable, key=lambda point: (point != best, point.ratio))
-        for attempt in range(_MOST_CANDIDATES):
-            if not candidates or (attempt and time.monotonic() + self._final_s(best, 6, 4) > end_s):
-                break
-            if self._try(candidates, outcome, end_s - front_s):
-                break
+        best = self.leader(front)
+        reordered = self._reordered_original((end_s - time.monotonic()) / 4)
+        others = [point for point in front.points if point.genome and point != best]
+        others = thinned(others, MOST_POINTS - 1 - bool(reordered), self._suite.error.full_scale)
+        front_s = min(sum(map(self._point_s, others)), (end_s - time.monotonic()) / 2)
+        chosen_s = end_s - front_s - (self._point_s(ORIGINAL) if reordered else 0.0)
+        outcome = self._choose(front, reordered, chosen_s)
         if outcome.choice is not None and outcome.accepted:
-            self.say("judging on the held-out workloads")
-            self._hold_out(outcome.choice, (end_s - front_s - time.monotonic()) * 0.8)
-            self._accept(outcome, outcome.choice)
+            self._say("judging on the held-out workloads")
+            self._hold_out(outcome.choice, 0.8 * (chosen_s - time.monotonic()))
+            outcome.reason = self._held_out_objection(outcome.choice)
+            outcome.accepted = not outcome.reason
+        if reordered is not None and reordered is not outcome.choice:
+            self._hold_out(reordered, 0.0)
+            outcome.others.append(reordered)
         for done, point in enumerate(others):
-            self.say(f"examining point {done + 1} of {len(others)} on the front")
-            share_s = (end_s - time.monotonic()) / (len(others) - done)
+            self._say(f"examining point {done + 1} of {len(others)} on the front")
+            left_s = end_s - time.monotonic()
             finding = Finding(point.genome, point.ratio, Verdict("ok", point.error), examined=False)
-            if end_s - time.monotonic() > 0.7 * self._point_s(point):
-                finding = self.examine(point, time.monotonic() + share_s)
+            if left_s > 0.7 * self._point_s(point):
+                finding = self._examine(point, time.monotonic() + left_s / (len(others) - done))
             outcome.others.append(finding)
         return outcome
 
-    def examine(self, point: Point, end_s: float) -> Finding:
+    def _choose(self, front: Front, reordered: Finding | None, end_s: float) -> Outcome:
+        """Edits that only tests vouch for must beat the reordering, which needs no such trust."""
+        outcome, best = Outcome(), self.leader(front)
+        acceptable = (p for p in front.confirmed.values() if p.genome and p.error <= self.tolerance)
+        candidates = sorted(acceptable, key=lambda point: (point != best, point.ratio))
+        for tried, point in enumerate(candidates[:_MOST_CANDIDATES], 1):
+            spares = [spare.genome for spare in candidates[tried : tried + _MOST_CANDIDATES]]
+            finding = self._validated(point, spares, outcome, end_s)
+            if finding is not None:
+                outcome.choice = finding
+                self._polish(finding, point, reordered, end_s)
+                self._say("comparing with the original")
+                self._measure(finding, _ROUNDS, (end_s - time.monotonic()) / 2)
+                if finding.validation.within(self.tolerance):
+                    outcome.accepted = self._beats(finding, reordered)
+                    outcome.reason = "in a fresh comparison, the leader was not reliably better"
+                    break
+                outcome.reason = f"the leader was flaky ({_why(finding.validation)})"
+            if time.monotonic() + self._verdict_s(best) > end_s:
+                break
+        if reordered is not None and not outcome.accepted:
+            return Outcome(reordered, accepted=True)
+        return outcome
+
+    def _reordered_original(self, seconds: float) -> Finding | None:
+        """The original with its blocks reordered, if that is reliably better."""
+        if not self._reordering:
+            return None
+        self._say("reordering blocks")
+        finding = Finding(self._reordering, 1.0, self._check(self._reordering), minimal=True)
+        if finding.validation.within(0.0):
+            self._measure(finding, _ROUNDS, seconds)
+        return finding if finding.validation.within(0.0) and self._beats(finding, None) else None
+
+    def _validated(
+        self, leader: Point, spares: list[Genome], outcome: Outcome, end_s: float
+    ) -> Finding | None:
+        """The leader, or else the best of its edits that pass."""
+        self._say("validating the leader")
+        genome = leader.genome
+        if not (verdict := self._check(genome)).within(self.tolerance):
+            outcome.reason = f"the leader failed validation ({_why(verdict)})"
+            outcome.fell_back = True
+            last_s = end_s - self._verdict_s(leader)
+            genome = self._trimmer.best_subset(genome, spares, self.tolerance, last_s)
+            if not genome or not (verdict := self._check(genome)).within(self.tolerance):
+                return None
+        return Finding(genome, leader.ratio, verdict)
+
+    def _polish(
+        self, finding: Finding, leader: Point, reordered: Finding | None, end_s: float
+    ) -> None:
+        """Minimise, and add the reordering unless it makes this variant worse."""
+        verdict_s = self._verdict_s(leader, 0.3 * (end_s - time.monotonic()))
+        self._minimise(finding, end_s - verdict_s * (1.5 if reordered else 1))
+        if reordered is None:
+            return
+        self._say("reordering the leader's blocks")
+        both = finding.genome + reordered.genome
+        if (verdict := self._check(both)).within(finding.validation.error):
+            genomes = [finding.genome, both]
+            plain, moved = self._inspector.sample(genomes, "train", True, _ROUNDS, verdict_s / 2)
+            if plain.passed and moved.passed and self._compare((plain, moved)).ratio < 1:
+                finding.genome, finding.validation = both, verdict
+
+    def _examine(self, point: Point, end_s: float) -> Finding:
         """Validate, minimise and measure a point that is shown but not recommended."""
-        finding = Finding(
-            point.genome, point.ratio, self._inspector.check(point.genome, SEEN_ROLES, True)
-        )
+        finding = Finding(point.genome, point.ratio, self._check(point.genome))
         if finding.validation.status == "ok":
-            self._minimise(finding, finding.validation.error, end_s - 2 * self._point_s(point))
+            self._minimise(finding, end_s - 2 * self._point_s(point))
             seconds = 0.4 * (end_s - time.monotonic())
-            finding.train = self._versus_original(finding.genome, "train", _OTHER_ROUNDS, seconds)
+            self._measure(finding, _OTHER_ROUNDS, seconds)
             self._hold_out(finding, seconds)
         return finding
 
-    def _try(self, candidates: list[Point], outcome: Outcome, end_s: float) -> bool:
-        """Take the next candidate as far as the fresh comparison. False if it proves flaky."""
-        self.say("validating the leader")
-        leader = candidates.pop(0)
-        genome = leader.genome
-        if not (verdict := self._inspector.check(genome, SEEN_ROLES, True)).within(self.tolerance):
-            outcome.reason = f"the leader failed validation ({self._why(verdict)})"
-            outcome.fell_back = True
-            last_s = end_s - self._final_s(leader, _ROUNDS.start, _HELD_OUT_ROUNDS.start)
-            genome = self._best_subset(genome, candidates, last_s)
-            if not genome or not (
-                verdict := self._inspector.check(genome, SEEN_ROLES, True)
-            ).within(self.tolerance):
-                return False
-        finding = outcome.choice = Finding(genome, leader.ratio, verdict)
-        ample_s = self._final_s(leader, _ROUNDS.stop, _HELD_OUT_ROUNDS.stop)
-        least_s = self._final_s(leader, _ROUNDS.start, _HELD_OUT_ROUNDS.start)
-        self._minimise(
-            finding,
-            self.tolerance,
-            end_s - max(least_s, min(ample_s, 0.3 * (end_s - time.monotonic()))),
-        )
-        self.say("comparing with the original")
-        seconds = 0.5 * (end_s - time.monotonic())
-        finding.train = self._versus_original(finding.genome, "train", _ROUNDS, seconds)
-        if not finding.train[1].verdict.within(self.tolerance):
-            finding.validation = finding.train[1].verdict
-            outcome.reason = f"the leader was flaky ({self._why(finding.validation)})"
-            return False
-        found = self._compare(finding.train)
-        outcome.accepted = found.different and found.ratio < 1 - SMALLEST_SAVING
-        if not outcome.accepted:
-            outcome.reason = "in a fresh comparison, the leader was not reliably better"
-        return True
-
-    def _best_subset(self, genome: Genome, others: Sequence[Point], end_s: float) -> Genome:
-        """Edits may pass alone and fail together, so grow subsets from both ends and race them."""
-
-        def passes(subset: Genome) -> bool:
-            ordered = tuple(edit for edit in genome if edit in subset)
-            return time.monotonic() < end_s and self._inspector.check(
-                ordered, SEEN_ROLES, False
-            ).within(self.tolerance)
-
-        self.say("looking for the edits that pass validation")
-        found = {
-            frozenset(minimise.passing_subset(order, passes)) for order in (genome, genome[::-1])
-        }
-        subsets = [tuple(edit for edit in genome if edit in subset) for subset in found if subset]
-        for other in others[:_MOST_CANDIDATES]:
-            if time.monotonic() < end_s and self._inspector.check(
-                other.genome, SEEN_ROLES, False
-            ).within(self.tolerance):
-                subsets.append(other.genome)
-                break
-        if len(subsets) < 2:
-            return subsets[0] if subsets else ()
-        raced = self._inspector.sample(
-            subsets, "train", False, range(2, 7), (end_s - time.monotonic()) / 4
-        )
-        costs = [min(self._costs(s)) if s.verdict.status == "ok" else math.inf for s in raced]
-        return subsets[costs.index(min(costs))]
-
-    def _minimise(self, finding: Finding, error_limit: float, end_s: float) -> None:
-        """Drop edits that do nothing. If time runs out, those dropped so far stay dropped."""
+    def _minimise(self, finding: Finding, end_s: float) -> None:
         whole = single_line_edits(finding.genome) if self._algorithm == "goa" else finding.genome
-        paper = self._algorithm in ("powergauge", "goa")
-        error_limit = min(error_limit, finding.validation.error)
-        smallest = [whole]
-
-        def as_good(subset: Genome) -> bool:
-            self.say(f"minimising: {len(smallest[-1])} of {len(whole)} edits left")
-            if time.monotonic() > end_s:
-                raise _OutOfTimeError
-            good = (
-                self._inspector.check(subset, ("train",), False).within(error_limit)
-                and self._no_worse(whole, subset, end_s, hasty=not paper)
-                and self._inspector.check(subset, SEEN_ROLES, False).within(error_limit)
-            )
-            smallest.extend([subset] * good)
-            return good
-
-        try:
-            minimise.minimise(whole, as_good, singly=not paper)
-            finding.minimal = True
-        except _OutOfTimeError:
-            finding.minimal = False
-        if len(smallest) > 1:
-            verdict = self._inspector.check(smallest[-1], SEEN_ROLES, True)
-            if verdict.within(error_limit):
-                finding.genome, finding.validation = smallest[-1], verdict
+        genome, finding.minimal = self._trimmer.minimised(whole, finding.validation.error, end_s)
+        if genome != whole:
+            if (verdict := self._check(genome)).within(finding.validation.error):
+                finding.genome, finding.validation = genome, verdict
             else:
                 finding.minimal = False
 
-    def _no_worse(self, whole: Genome, subset: Genome, end_s: float, *, hasty: bool) -> bool:
-        """The papers' test. `hasty` gives up on a clear loser before all the samples are in."""
-        costs: tuple[list[float], list[float]] = ([], [])
-        while not all(map(minimise.precise, costs)):
-            if time.monotonic() + 10 * self._round_s("train", 1.0) > end_s:
-                raise _OutOfTimeError
-            batch = self._inspector.sample([whole, subset], "train", False, range(5, 5), 0)
-            if len(costs[0]) >= _MOST_SAMPLES or any(s.verdict.status != "ok" for s in batch):
-                return False
-            for own, samples in zip(costs, batch, strict=True):
-                own += self._costs(samples)
-            if hasty and minimise.p_worse(*costs) < 0.005:
-                return False
-        return minimise.p_worse(*costs) >= minimise.ALPHA
+    def _measure(self, finding: Finding, rounds: range, seconds: float) -> None:
+        """Compare on the training workloads. A run that does worse than validation replaces it."""
+        finding.train = self._versus_original(finding.genome, "train", rounds, seconds)
+        if not finding.train[1].verdict.within(finding.validation.error):
+            finding.validation = finding.train[1].verdict
+
+    def _beats(self, finding: Finding, rival: Finding | None) -> bool:
+        """Whether a measured variant is reliably better than the original, and than a rival."""
+        assert finding.train is not None
+        found = self._compare(finding.train)
+        bar = self._compare(rival.train).ratio if rival and rival.train else 1.0
+        return found.different and found.high < bar and found.ratio < bar * (1 - SMALLEST_SAVING)
 
     def _hold_out(self, finding: Finding, seconds: float) -> None:
         if self._suite.with_role("held_out"):
             finding.held_out = self._inspector.check(finding.genome, ("held_out",), True)
             if finding.held_out.status == "ok" and self._suite.measured("held_out"):
                 pair = self._versus_original(finding.genome, "held_out", _HELD_OUT_ROUNDS, seconds)
-                if pair[1].verdict.status == "ok":
+                if pair[1].passed:
                     finding.held_out_runs = pair
                 if not pair[1].verdict.within(finding.held_out.error):
                     finding.held_out = pair[1].verdict
 
-    def _accept(self, outcome: Outcome, finding: Finding) -> None:
-        outcome.reason = ""
+    def _held_out_objection(self, finding: Finding) -> str:
         if finding.held_out is not None and not finding.held_out.within(self.tolerance):
-            outcome.reason = (
-                f"the leader failed a held-out workload ({self._why(finding.held_out)})"
-            )
-        elif (
-            finding.held_out_runs
-            and self._compare(finding.held_out_runs, 0.05).low > 1 + SMALLEST_SAVING
-        ):
-            outcome.reason = "the leader was worse than the original on the held-out workloads"
-        outcome.accepted = not outcome.reason
+            return f"the leader failed a held-out workload ({_why(finding.held_out)})"
+        runs = finding.held_out_runs
+        if runs and self._compare(runs, 0.05).low > 1 + SMALLEST_SAVING:
+            return "the leader was worse than the original on the held-out workloads"
+        return ""
 
-    def _versus_original(
-        self, genome: Genome, role: Role, rounds: range, seconds: float
-    ) -> tuple[Samples, Samples]:
+    def _check(self, genome: Genome) -> Verdict:
+        return self._inspector.check(genome, SEEN_ROLES, True)
+
+    def _versus_original(self, genome: Genome, role: Role, rounds: range, seconds: float) -> Pair:
         original, variant = self._inspector.sample([(), genome], role, True, rounds, seconds)
         return original, variant
 
-    def _compare(self, pair: tuple[Samples, Samples], alpha: float = ALPHA) -> Ratio:
-        return compare_samples(self._costs(pair[0]), self._costs(pair[1]), alpha)
+    def _compare(self, pair: Pair, alpha: float = ALPHA) -> Ratio:
+        before, after = (samples.costs(self._objective) for samples in pair)
+        return compare_samples(before, after, alpha)
 
-    def _costs(self, samples: Samples) -> list[float]:
-        return [cost(run, self._objective) for run in samples.runs]
-
-    def _why(self, verdict: Verdict) -> str:
-        too_large = f"{verdict.detail}: error {verdict.error:.3g}, over the tolerance".lstrip(": ")
-        return too_large if verdict.status == "ok" else verdict.detail
-
-    def _round_s(self, role: Role, ratio: float) -> float:
-        cases = self._suite.measured(role)
-        return sum(c.wall_s * ratio + c.check_s + 2 * self._margin_s + 0.002 for c in cases)
-
-    def _final_s(self, point: Point, rounds: int, held_out_rounds: int) -> float:
-        checks_s = sum(c.wall_s * point.ratio + c.check_s + 0.002 for c in self._suite.cases)
-        turns: tuple[tuple[Role, int], ...] = (("train", rounds), ("held_out", held_out_rounds))
-        rounds_s = sum(
-            n * (self._round_s(role, 1.0) + self._round_s(role, point.ratio)) for role, n in turns
-        )
-        return 1.2 * (2 * checks_s + rounds_s) + 2 * _REBUILD_S
+    def _verdict_s(self, point: Point, spare_s: float = 0.0) -> float:
+        """The least that a leader's verdict needs, or as much of `spare_s` as it can use."""
+        least_s = self._timetable.verdict_s(point.ratio, _ROUNDS.start, _HELD_OUT_ROUNDS.start)
+        ample_s = self._timetable.verdict_s(point.ratio, _ROUNDS.stop, _HELD_OUT_ROUNDS.stop)
+        return max(least_s, min(ample_s, spare_s))
 
     def _point_s(self, point: Point) -> float:
-        return self._final_s(point, _OTHER_ROUNDS.start, _HELD_OUT_ROUNDS.start)
+        return self._timetable.verdict_s(point.ratio, _OTHER_ROUNDS.start, _HELD_OUT_ROUNDS.start)
+
+
+def _why(verdict: Verdict) -> str:
+    too_large = f"{verdict.detail}: error {verdict.error:.3g}, over the tolerance".lstrip(": ")
+    return too_large if verdict.status == "ok" else verdict.detail

@@ -31,6 +31,8 @@ from joulegauge_search.space import PAPER_ALGORITHMS
 DEFAULT_BUDGET_S = 600.0
 _REPORT_S = 1.5
 _NOTE_EVERY_S = 1.0
+_LONGEST_S = 1e7  # Stands for no limit, where time must still be shared out.
+_MAX_EVALUATIONS = {"powergauge": powergauge.MAX_EVALUATIONS, "goa": goa.MAX_EVALUATIONS}
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,12 +122,32 @@ class _Session:
         # Seconds and joules of all earlier commands, and the seconds of those that were cut short.
         self.earlier_s, self.earlier_j, self.unfinished_s = record.fact("spent", (0.0, 0.0, 0.0))
         self.noted_s = 0.0
+        show(Progress("profiling", self.elapsed_s))
+        settings, paper = project.config.search, project.algorithm in PAPER_ALGORITHMS
+        resumed = sum(1 for _ in record)
+        self.search = Search(
+            make_algorithm(project, random.Random(f"{self.seed} {resumed}")),
+            pool,
+            record,
+            validate=not paper,
+            screen=bool(settings.screen) if paper else settings.screen,
+            is_long_shot=lambda edit: not paper and project.space.is_long_shot(edit),
+        )
+        self.search.recorded_s = max(self.search.recorded_s, self.earlier_s + self.elapsed_s)
+        self.judge = Judge(
+            pool.inspector,
+            project.suite,
+            settings.objective,
+            project.algorithm,
+            project.space.reordering(),
+            self._tick,
+        )
 
     @property
     def elapsed_s(self) -> float:
         return time.monotonic() - self.start_s
 
-    def note_spending(self, *, finished: bool = False) -> float:
+    def _note_spending(self, *, finished: bool = False) -> float:
         self.noted_s = self.elapsed_s
         self.bill.update(final=finished)
         joules: float = self.earlier_j + self.bill.joules + self.pool.remote_joules
@@ -134,65 +156,55 @@ class _Session:
         return joules
 
     def run(self, out: Path) -> Result:
-        project, pool, settings = self.project, self.pool, self.project.config.search
-        name, paper = project.algorithm, project.algorithm in PAPER_ALGORITHMS
-        self.show(Progress("profiling", self.elapsed_s))
-        resumed = sum(1 for _ in self.record)
-        algorithm = make_algorithm(project, random.Random(f"{self.seed} {resumed}"))
-        screen = bool(settings.screen) if paper else settings.screen
-        search = Search(algorithm, pool, self.record, validate=not paper, screen=screen)
-        search.recorded_s = max(search.recorded_s, self.earlier_s + self.elapsed_s)
-        judge = Judge(
-            pool.inspector, project.suite, settings.objective, name, pool.inspector.meter()[1]
-        )
-
-        def tick(stage: str = "searching") -> None:
-            if self.elapsed_s > self.noted_s + _NOTE_EVERY_S:
-                self.note_spending()
-            saved = 1 - judge.leader(search.front).ratio
-            self.show(Progress(stage, self.elapsed_s, search.evaluations, saved))
-
+        project, search, judge = self.project, self.search, self.judge
         budget_s = self.options.budget_s
         if budget_s is None:
-            budget_s = math.inf if settings.max_evaluations else DEFAULT_BUDGET_S
+            budget_s = math.inf if project.config.search.max_evaluations else DEFAULT_BUDGET_S
         # A resumed command has what the interrupted one left, and always enough to conclude.
         needed_s = judge.reserve_s(search.front, budget_s) + self.elapsed_s + 2 * _REPORT_S
         allowed_s = min(budget_s, max(budget_s - self.unfinished_s, needed_s))
         end_s = self.start_s + allowed_s - min(_REPORT_S, 0.25 * budget_s)
         end_s -= sum(case.wall_s for case in project.suite.cases)  # To see what they exercise.
-        reserves: dict[object, float] = {}
-
-        def time_left_s() -> float:
-            if (key := id(search.front.points)) not in reserves:
-                reserves.clear()
-                reserves[key] = judge.reserve_s(search.front, budget_s)
-            return end_s - reserves[key] - time.monotonic()
-
-        defaults = {"powergauge": powergauge.MAX_EVALUATIONS, "goa": goa.MAX_EVALUATIONS}
-        searching_s = time.monotonic()
-        search.run(time_left_s, settings.max_evaluations or defaults.get(name, math.inf), tick)
-        searched_s = self.record.fact("searched_s", 0.0) + time.monotonic() - searching_s
-        self.record.note("searched_s", searched_s)
-        judge.say = tick
-        outcome = judge.conclude(search.front, min(end_s, time.monotonic() + 1e7))
-        if not search.evaluations and time_left_s() < 0:
+        searched_s, out_of_time = self._search(budget_s, end_s)
+        outcome = judge.conclude(search.front, min(end_s, time.monotonic() + _LONGEST_S))
+        if out_of_time and not search.evaluations and not outcome.accepted:
             outcome.reason = (
                 f"setting up and the final checks alone need {needed_s:.0f} s of budget"
             )
-        judged = self.record.fact("judgements", 0) + (
-            outcome.choice is not None and outcome.choice.held_out is not None
-        )
+        used_held_out = outcome.choice is not None and outcome.choice.held_out is not None
+        judged = self.record.fact("judgements", 0) + used_held_out
         self.record.note("judgements", judged)
-        tick("writing the report")
-        joules = self.note_spending(finished=True)
-        facts = Facts(
-            self.seed,
-            searched_s + self.unfinished_s,
-            self.earlier_s + self.elapsed_s,
-            joules,
-            judged,
+        self._tick("writing the report")
+        joules = self._note_spending(finished=True)
+        total_s = self.earlier_s + self.elapsed_s
+        facts = Facts(self.seed, searched_s + self.unfinished_s, total_s, joules, judged)
+        return write_results(out, project, self.pool, search, outcome, facts)
+
+    def _search(self, budget_s: float, end_s: float) -> tuple[float, bool]:
+        """The seconds that all commands have spent searching, and whether time ran out."""
+        front = self.search.front
+        reserved_for, reserve_s = front.points, self.judge.reserve_s(front, budget_s)
+
+        def time_left_s() -> float:
+            nonlocal reserved_for, reserve_s
+            if front.points is not reserved_for:
+                reserved_for, reserve_s = front.points, self.judge.reserve_s(front, budget_s)
+            return end_s - reserve_s - time.monotonic()
+
+        default = _MAX_EVALUATIONS.get(self.project.algorithm, math.inf)
+        began_s = time.monotonic()
+        self.search.run(
+            time_left_s, self.project.config.search.max_evaluations or default, self._tick
         )
-        return write_results(out, project, pool, search, outcome, facts)
+        searched_s = self.record.fact("searched_s", 0.0) + time.monotonic() - began_s
+        self.record.note("searched_s", searched_s)
+        return searched_s, time_left_s() < 0
+
+    def _tick(self, stage: str = "searching") -> None:
+        if self.elapsed_s > self.noted_s + _NOTE_EVERY_S:
+            self._note_spending()
+        saved = 1 - self.judge.leader(self.search.front).ratio
+        self.show(Progress(stage, self.elapsed_s, self.search.evaluations, saved))
 
 
 def _check_observable(project: Project) -> None:

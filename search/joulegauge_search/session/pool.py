@@ -5,10 +5,11 @@ import ctypes
 import multiprocessing
 import os
 import signal
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from joulegauge import JoulegaugeError, MeterInfo, open_meter
-from joulegauge_search.evaluation.evaluator import Evaluator, Job
+from joulegauge_search.evaluation.challenge import Job
+from joulegauge_search.evaluation.evaluator import Evaluator
 from joulegauge_search.evaluation.inspection import Inspector
 from joulegauge_search.genome import Score
 from joulegauge_search.project import Project
@@ -120,7 +121,7 @@ class LocalPool:
         return self._workers > 1 and (screen or self.info.covers == "process")
 
 
-_worker: dict[str, Any] = {}
+_worker: dict[str, Evaluator] = {}
 
 
 def _start_worker(project: Project, parent: Evaluator) -> None:
@@ -128,8 +129,10 @@ def _start_worker(project: Project, parent: Evaluator) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     info = parent.meter.info
     meter = open_meter(info.name if info.covers == "process" else "model")
-    _worker["evaluator"] = Evaluator(project.captured, project.suite, project.config.search, meter)
-    _worker["evaluator"].builder = parent.builder
+    settings = project.config.search
+    _worker["evaluator"] = Evaluator(
+        project.captured, project.suite, settings, meter, parent.builder
+    )
 
 
 def _score(job: Job) -> tuple[Score, str]:

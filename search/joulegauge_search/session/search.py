@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from joulegauge_search.algorithms.base import Algorithm
 from joulegauge_search.algorithms.front import Front
-from joulegauge_search.evaluation.evaluator import Job
-from joulegauge_search.genome import Genome, Score
+from joulegauge_search.evaluation.challenge import Job
+from joulegauge_search.evaluation.duel import LONG_SHOT_GAIN, SMALLEST_GAIN
+from joulegauge_search.genome import Edit, Genome, Score
 from joulegauge_search.session.pool import Done, Pool
 from joulegauge_search.session.record import Record
 from joulegauge_search.session.screening import Screening
@@ -31,9 +32,11 @@ class Search:
         *,
         validate: bool,
         screen: bool | None,
+        is_long_shot: Callable[[Edit], bool],
     ) -> None:
         self._algorithm, self._pool, self._record = algorithm, pool, record
-        self._validate, self._screen = validate, screen
+        self._validate, self._screen, self._is_long_shot = validate, screen, is_long_shot
+        self._proven: set[tuple[str, int]] = set()  # The kinds and lines of leaders' edits.
         self.front, self.screening = Front(), Screening()
         self.statuses: Counter[str] = Counter()
         self.promoted: list[str] = []
@@ -60,14 +63,24 @@ class Search:
         while True:
             left_s = time_left_s()
             while left_s > 0 and (job := self._next_job(most)) is not None:
-                known = {"leaders": self.front.points, "promoted": frozenset(self.promoted)}
-                pool.submit(dataclasses.replace(job, **known, time_left_s=left_s))  # type: ignore[arg-type]
+                pool.submit(self._briefed(job, left_s))
             idle = not (pool.busy or self._waiting) and pool.has_room(self._screens(), False)
             if idle or (left_s <= 0 and not pool.busy):
                 return
             for done in pool.collect():
                 self._take(done, offset_s + time.monotonic())
             tick()
+
+    def _briefed(self, job: Job, left_s: float) -> Job:
+        """A job with what the search knows now."""
+        new = (edit for edit in job.genome if edit[:2] not in self._proven)
+        return dataclasses.replace(
+            job,
+            leaders=self.front.points,
+            least_gain=LONG_SHOT_GAIN if any(map(self._is_long_shot, new)) else SMALLEST_GAIN,
+            promoted=frozenset(self.promoted),
+            time_left_s=left_s,
+        )
 
     def _screens(self) -> bool:
         wanted = self._pool.wants_screening() if self._screen is None else self._screen
@@ -89,10 +102,8 @@ class Search:
         genome = job.genome
         if score.unmasked is not None:
             self._retries.append(genome)
-            genome, score = (
-                score.unmasked,
-                replace(score, ran=False, code="", detail="failed when run again"),
-            )
+            genome = score.unmasked
+            score = replace(score, ran=False, code="", detail="failed when run again")
         elif job.screen and self.screening.needs_meter(score):
             # A model's winner has passed validation already.
             validate = self._validate and not score.confirmed
@@ -119,6 +130,8 @@ class Search:
         caught = score.workload if score.status in ("overfit", "ok") else ""
         if caught and caught not in self.promoted:
             self.promoted = [*self.promoted, caught][-_MAX_PROMOTED:]
+        if score.confirmed:
+            self._proven.update(edit[:2] for edit in genome)
         self.screening.learn(score)
         self.front.add(genome, score)
         self._algorithm.tell(genome, score)
