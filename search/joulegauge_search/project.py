@@ -147,12 +147,8 @@ class Project:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (
-            self.folder,
-            self._meter_name,
-            self.algorithm,
-            self.captured.manifest.fingerprint,
-        )
+        fingerprint = self.captured.manifest.fingerprint
+        return _reopen, (self.folder, self._meter_name, self.algorithm, fingerprint)
 
     def _adopt(self, meter: Meter, own: bool) -> None:
         self._process = os.getpid()

@@ -60,11 +60,9 @@ def _workload(folder: Path, command: str, binary: str) -> str:
         words = words[1:] if named else words
     inputs = [w for w in words if w.strip("./") and not w.startswith("/") and (folder / w).exists()]
     listed = (
-        f"inputs = {_quoted(inputs)}\n"
-        if inputs
-        else "# inputs = []   # The files that it reads.\n"
+        f"inputs = {_quoted(inputs)}" if inputs else "# inputs = []   # The files that it reads."
     )
-    return f"\n[[workload]]\ncommand = {_quoted(command)}\n{listed}"
+    return f"\n[[workload]]\ncommand = {_quoted(command)}\n{listed}\n"
 
 
 def _guess(folder: Path, binary: str | None) -> tuple[str, str]:

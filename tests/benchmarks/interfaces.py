@@ -3,7 +3,6 @@
 import os
 import shutil
 import statistics
-import subprocess
 import tempfile
 import time
 import timeit
@@ -13,20 +12,10 @@ import click
 
 import joulegauge
 from joulegauge.cli.main import joulegauge as commands
+from support.costs import cost
 from support.live import Daemon, live_bench
 
 DAY = 86_400 * 120
-
-
-def cost(*arguments, repeats=5):
-    """The median seconds, and the peak megabytes."""
-    times_s = []
-    for _ in range(repeats):
-        start_s = time.monotonic()
-        command = ["/usr/bin/time", "-f", "%M", "joulegauge", *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, check=True)
-        times_s.append(time.monotonic() - start_s)
-    return statistics.median(times_s), int(done.stderr.split()[-1]) / 1000
 
 
 def show(name, *arguments, **options):

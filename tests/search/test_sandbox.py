@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from joulegauge_search.evaluation.sandbox import File, Limits, Request, Sandbox, SandboxError
+from joulegauge_search.evaluation.confinement import SandboxError
+from joulegauge_search.evaluation.sandbox import File, Limits, Request, Sandbox
 
 PROBE = r"""
 #include <arpa/inet.h>

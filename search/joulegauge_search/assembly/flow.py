@@ -10,10 +10,6 @@ from joulegauge_search.assembly.program import Function, Program
 from joulegauge_search.assembly.syntax import Kind
 
 _FLAG_SEARCH_LINES = 200
-_NEVER_RETURN = frozenset((
-    "abort", "exit", "_exit", "longjmp", "_longjmp", "siglongjmp", "__longjmp_chk", "__assert_fail",
-    "__stack_chk_fail", "__cxa_throw", "__cxa_rethrow", "_Unwind_Resume",
-))  # fmt: skip
 
 
 @dataclass(slots=True)
@@ -168,7 +164,7 @@ class Flow:
             elif syntax.is_jump(mnemonic) or syntax.is_branch(mnemonic):
                 block.taken = [self.labels[target]] if target in self.labels else []
             stops = syntax.never_continues(mnemonic) or (
-                syntax.is_call(mnemonic) and target.partition("@")[0] in _NEVER_RETURN
+                syntax.is_call(mnemonic) and syntax.never_returns(target.partition("@")[0])
             )
             if not stops and index + 1 < len(self.blocks) and index + 1 not in detached:
                 block.falls_to = index + 1

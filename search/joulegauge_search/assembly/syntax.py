@@ -29,6 +29,10 @@ _SYNCHRONISES = re.compile(
     r"|sem_|mtx_|cnd_|thrd_join|__cxa_guard|GOMP_(barrier|critical|atomic)|omp_\w*lock"
     r"|__kmpc_\w*(barrier|critical|reduce)|_ZNSt\w*(thread4join|condition_variable|mutex)))"
 )
+_NEVER_RETURNS = re.compile(
+    r"abort|_?exit|(_|sig)?longjmp|__longjmp_chk|__assert_fail|__stack_chk_fail"
+    r"|__cxa_(re)?throw|_Unwind_Resume|_ZSt\d+__throw.*"
+)
 _READS_FLAGS = re.compile(r"j(?!mp)|set|f?cmov|adc|adox|sbb|rc[lr]|pushf|lahf|cmc|loop")
 _SETS_FLAGS = re.compile(r"(add|sub|and|or|xor|cmp|test|neg|imul|i?div)[bwlq]?$|v?u?comis[sd]$")
 _KEEPS_FLAGS = re.compile(r"mov|lea|push|pop[wlq]?$|nop|cvt|clt|v|unpck|shuf|p[^ot]|\w+[sp][sd]$")
@@ -72,6 +76,10 @@ def is_return(mnemonic: str) -> bool:
 def never_continues(mnemonic: str) -> bool:
     """Whether the next line cannot follow this one."""
     return mnemonic in ("jmp", "jmpq", "ret", "retq", "ud2", "hlt")
+
+
+def never_returns(function: str) -> bool:
+    return _NEVER_RETURNS.fullmatch(function) is not None
 
 
 def synchronises(text: str) -> bool:

@@ -10,23 +10,21 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from joulegauge.errors import InputError
 from joulegauge.requirements import need_tool
 from joulegauge_search.assembly import wrapper
 from joulegauge_search.assembly.capture import Manifest, Unit, not_source, short_hash, stamp
+from joulegauge_search.assembly.link_line import Note, final_link, flatten
 from joulegauge_search.assembly.parse import parse
 from joulegauge_search.assembly.program import Program
 from joulegauge_search.assembly.rebuild import assemble_originals, link, run_tool
 from joulegauge_search.config import Config
-from joulegauge_search.evaluation.sandbox import check_sandbox
+from joulegauge_search.evaluation.confinement import check_sandbox
 
 _COMPILER = re.compile(r"(x86_64-[\w-]+-)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-[\d.]+)?")
 _SYSTEM_LIBRARIES = ("/usr/lib", "/lib")
-_Record = dict[str, Any]
 
 
 def record_build(project: Path, config: Config, folder: Path) -> Manifest:
@@ -39,9 +37,9 @@ def record_build(project: Path, config: Config, folder: Path) -> Manifest:
     _build(project, tree, store, _build_command(config, given))
     log = store / "log"
     records = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
-    final = _final_link(records, project, tree, config)
+    final = final_link(records, project, tree, config)
     compiled = {record["object"]: record for record in [*records, *given] if "object" in record}
-    command, linked = _flatten(final, compiled, store, folder)
+    command, linked = flatten(final, compiled, store, folder)
     if not linked:
         raise InputError(
             f"none of the code in {config.binary} was compiled by `{config.build or config.link}`"
@@ -89,7 +87,7 @@ def _copy_clean(project: Path, tree: Path, config: Config) -> None:
         binary.unlink(missing_ok=True)
 
 
-def _assemble_given(project: Path, tree: Path, config: Config) -> list[_Record]:
+def _assemble_given(project: Path, tree: Path, config: Config) -> list[Note]:
     records = []
     for pattern in config.assembly:
         paths = sorted(tree.glob(pattern)) if not pattern.startswith("/") else []
@@ -100,12 +98,12 @@ def _assemble_given(project: Path, tree: Path, config: Config) -> list[_Record]:
             run_tool(["as", str(path), "-o", str(out)], tree)
             source = str(path.relative_to(tree))
             record = {"assembly": str(path), "source": source, "folder": str(project)}
-            extra: _Record = {"compiler": "", "flags": [], "reads": []}
+            extra: Note = {"compiler": "", "flags": [], "reads": []}
             records.append({**record, **extra, "object": wrapper.digest(out.read_bytes())})
     return records
 
 
-def _build_command(config: Config, given: list[_Record]) -> str:
+def _build_command(config: Config, given: list[Note]) -> str:
     """The build, or the link line with each assembly file's object in its place."""
     if config.link is None:
         return config.build or ""
@@ -162,91 +160,12 @@ def _build(project: Path, tree: Path, store: Path, command: str) -> None:
         raise InputError(f"the build `{command}` failed with status {done.returncode}:\n{tail}")
 
 
-def _final_link(records: list[_Record], project: Path, tree: Path, config: Config) -> _Record:
-    links = [record for record in reversed(records) if "link" in record]
-    binary = tree / config.binary
-    if not binary.is_file():
-        made = (os.path.relpath(Path(r["folder"], r["out"]), project) for r in links)
-        others = ", ".join(name for name in made if (tree / name).is_file())
-        hint = f". Set `binary` to what it links: {others}" if others else ""
-        raise InputError(f"the build did not make {config.binary}{hint}")
-    content = wrapper.digest(binary.read_bytes())
-    found = [record for record in links if record["binary"] == content]
-    found += [record for record in links if Path(record["out"]).name == config.binary_name]
-    if not found:
-        raise InputError(
-            f"{config.binary} was not linked by a gcc or clang found through PATH. If the build "
-            "names its compiler by a full path, override that, as in: make CC=gcc CXX=g++"
-        )
-    return found[0]
-
-
-def _members(archive: bytes) -> Iterator[tuple[str, bytes]]:
-    """The files in a GNU archive."""
-    at, long_names = 8, b""
-    while at + 60 <= len(archive):
-        name, size = archive[at : at + 16].rstrip(), int(archive[at + 48 : at + 58])
-        content = archive[at + 60 : at + 60 + size]
-        at += 60 + size + size % 2
-        if name == b"//":
-            long_names = content
-        elif name[1:].isdigit() and name.startswith(b"/"):
-            yield os.fsdecode(long_names[int(name[1:]) :].partition(b"/\n")[0]), content
-        elif not name.startswith(b"/"):
-            yield os.fsdecode(name.rstrip(b"/")), content
-
-
-def _flatten(
-    final: _Record, compiled: dict[str, _Record], store: Path, folder: Path
-) -> tuple[tuple[str | int, ...], list[_Record]]:
-    """The link line with each archive replaced by the members that the linker took from it."""
-    if (store / "inputs").exists():
-        (store / "inputs").rename(folder / "inputs")
-    words = [final["compiler"], *final["link"]]
-    archives = [w for w in dict.fromkeys(words) if w.startswith("inputs/") and w.endswith(".a")]
-    traced = [*words, "-Wl,-t,-t", "-o", str(store / "traced")]
-    trace = run_tool(traced, folder).splitlines() if archives else []
-    command: list[str | int] = []
-    linked: list[_Record] = []
-
-    def add(content: bytes) -> None:
-        name = wrapper.digest(content)
-        if name in compiled:
-            command.append(len(linked))
-            linked.append(compiled[name])
-        else:
-            (folder / "inputs" / f"{name}.o").write_bytes(content)
-            command.append(f"inputs/{name}.o")
-
-    for word in words:
-        if word in archives:
-            members = list(_members((folder / word).read_bytes()))
-            named = re.compile(rf"\({re.escape(word)}\)(.+)|{re.escape(word)}\((.+)\)")
-            taken = [match[1] or match[2] for match in map(named.fullmatch, trace) if match]
-            trace = [line for line in trace if not named.fullmatch(line)]
-            for wanted in dict.fromkeys(taken):
-                for content in (content for name, content in members if name == wanted):
-                    add(content)
-        elif word.startswith("inputs/") and word.endswith(".o"):
-            add((folder / word).read_bytes())
-        elif word.startswith("inputs/") and ".so" in Path(word).name:
-            command += [f"-L{Path(word).parent}", f"-l:{Path(word).name}"]
-        else:
-            command.append(word)
-    for kept in folder.glob("inputs/*/"):
-        if not any(
-            kept.name in str(word) and f"{kept.name}.o" not in str(word) for word in command
-        ):
-            shutil.rmtree(kept)
-    return tuple(command), linked
-
-
 @functools.cache
 def _version(compiler: str) -> str:
     return run_tool([compiler, "--version"], Path.cwd()).splitlines()[0] if compiler else ""
 
 
-def _describe(record: _Record) -> Unit:
+def _describe(record: Note) -> Unit:
     flags = tuple(record["flags"])
     for flag in flags:
         if re.fullmatch(r"-flto(=.*)?|-m32|-mx32", flag) and "-fno-lto" not in flags:

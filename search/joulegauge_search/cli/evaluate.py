@@ -82,17 +82,10 @@ def evaluate(
     if form == "magpie" and passed:
         click.echo(f"MAGPIE_FITNESS: {score.joules:.9f}")
     elif form == "genprog":
-        objectives = (
-            [score.joules] if error_settings.metric == "exact" else [score.joules, score.error]
-        )
-        emit(
-            fitness_file,
-            " ".join("0" if x is None else f"{1 / (1 + x):.12g}" for x in objectives) + "\n",
-        )
+        objectives = [score.joules, score.error][: 1 if error_settings.metric == "exact" else 2]
+        fitnesses = ("0" if value is None else f"{1 / (1 + value):.12g}" for value in objectives)
+        emit(fitness_file, " ".join(fitnesses) + "\n")
     if not passed and form != "json":
         why = score.detail or f"the error, {score.error:.3g}, is over the tolerance"
-        click.echo(
-            f"joulegauge: {score.workload}: {why}" if score.workload else f"joulegauge: {why}",
-            err=True,
-        )
+        click.echo(": ".join(filter(None, ("joulegauge", score.workload, why))), err=True)
     sys.exit(0 if passed and form != "genprog" else 1)

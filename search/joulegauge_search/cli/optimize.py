@@ -22,10 +22,8 @@ class _Status:
         self._shown_s, self._stage = 0.0, ""
 
     def __call__(self, progress: "Progress") -> None:
-        stage = progress.stage.split()[0]
-        if stage == self._stage and progress.elapsed_s < self._shown_s + (
-            0.25 if self._live else 10
-        ):
+        stage, period_s = progress.stage.split()[0], 0.25 if self._live else 10
+        if stage == self._stage and progress.elapsed_s < self._shown_s + period_s:
             return
         self._shown_s, self._stage = progress.elapsed_s, stage
         minutes, seconds = divmod(int(progress.elapsed_s), 60)

@@ -7,13 +7,14 @@ import click
 
 from joulegauge.cli.options import destination, emit_json, json_option, meter_option, percentage
 from joulegauge.cli.wrapping import Wrapper
+from joulegauge_search.cli.arguments import FOLDER, project_argument
 
 _COMPARE_RUNS = 5
 
 _sysfs_option = click.option(
     "--sysfs",
     metavar="DIR",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=FOLDER,
     default="/sys",
     envvar="JOULEGAUGE_SYSFS",
     help="Where sysfs is mounted.",
@@ -30,12 +31,7 @@ def dvfs() -> None:
 
 
 @dvfs.command()
-@click.argument(
-    "folder",
-    metavar="[DIR]",
-    default=".",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-)
+@project_argument
 @click.option("--out", metavar="EXE", required=True, type=destination, help="The file to write.")
 @json_option
 def build(folder: Path, out: str, json_path: str | None) -> None:

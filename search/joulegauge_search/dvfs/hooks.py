@@ -15,7 +15,6 @@ from joulegauge_search.dvfs.layout import FIRST_REGION, JOINING, NONE, SPAWNING,
 from joulegauge_search.dvfs.native import HOOK
 
 _RESUMES = re.compile(r"_*(sig)?setjmp|__cxa_begin_catch")
-_ENDS = re.compile(r"abort|_?exit|__assert_fail|__stack_chk_fail|_Unwind_Resume|_ZSt\d+__throw.*")
 _JOINS = re.compile(r"pthread_join|thrd_join|_ZNSt(3__1)?6thread4joinEv")
 _SPAWNS = re.compile(
     r"pthread_create|thrd_create|_ZNSt6thread15_M_start_thread.*|GOMP_parallel.*|__kmpc_fork_call"
@@ -168,7 +167,7 @@ class Hooks:
             for line, target in self._calls[flow.function]
             if flow.block_at(line) not in inside
             and target not in self._straight
-            and not _ENDS.fullmatch(target)
+            and not syntax.never_returns(target)
         ]
         return outermost + len(targets) > 1 or any(t not in self._names for t in targets)
 
@@ -253,10 +252,8 @@ def _loop_edges(flow: Flow, loop: Loop) -> list[tuple[Place | None, Edge]]:
     exits: list[Place | None] = []
     for start, end in loop.exits:
         first, other = flow.blocks[end].instructions[0], flow.loop_at(end)
-        if other and start not in other.blocks:
-            exits.append(
-                _on_edge(flow, start, end)
-            )  # Its target runs on each of the other's turns.
+        if other and start not in other.blocks:  # Its target runs on each of the other's turns.
+            exits.append(_on_edge(flow, start, end))
         else:
             # At the target, a hook needs no extra jump. Whoever gets there is outside the loop.
             exits.append((first, "after" if "endbr" in flow.text(first) else "before"))

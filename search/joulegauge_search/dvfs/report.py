@@ -1,8 +1,6 @@
-"""The regions of a supervised run, and its time and energy against the alternatives."""
+"""What a supervised run found, as text and as JSON."""
 
 import dataclasses
-import shutil
-import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +8,8 @@ from joulegauge.export.json import as_json
 from joulegauge.export.text import as_text, describe_comparison
 from joulegauge.runs.results import Outcome
 from joulegauge.units import show
+from joulegauge_search.assembly.names import demangled
+from joulegauge_search.dvfs.alternatives import Setting, estimated, measured
 from joulegauge_search.dvfs.hooks import Region
 from joulegauge_search.dvfs.layout import FIRST_REGION, State, Status, Summary
 from joulegauge_search.dvfs.supervisor import (
@@ -17,7 +17,6 @@ from joulegauge_search.dvfs.supervisor import (
     FULL_SPEED,
     Findings,
     Supervised,
-    static_name,
 )
 
 _SHOWN_REGIONS = 25
@@ -56,16 +55,6 @@ class RegionRow:
     changes: int
     overruns: int
     denied: int
-
-
-@dataclass(frozen=True, slots=True)
-class Setting:
-    """One way to run the program, with full speed as 1."""
-
-    name: str
-    time: float
-    energy: float
-    energy_delay: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,26 +153,17 @@ def make_report(supervised: Supervised, max_slowdown: float) -> Report:
     if findings is None:
         return Report(supervised, max_slowdown, [], "", [], supervised.unusable)
     judged = [pair for pair in findings.regions[FIRST_REGION:] if pair[1].verdict in _VERDICTS]
-    names = _demangled([name for region, _ in judged for name in (region.function, region.detail)])
+    names = demangled([name for region, _ in judged for name in (region.function, region.detail)])
     rows = [_row(region, summary, findings, names) for region, summary in judged]
     rows.sort(key=lambda row: (-row.slowed_s, -row.mean_s))
     trouble = _TROUBLES.get(findings.shared.status)
     basis = ""
     settings: list[Setting] = []
     if len(results) > 1 and results[0].command == FULL_SPEED:
-        basis, settings = _measured(supervised.outcome)
+        basis, settings = measured(supervised.outcome)
     elif results and results[0].command == ADAPTIVE and not trouble:
-        basis, settings = _estimated(findings, results[0].mean.seconds)
+        basis, settings = estimated(findings, results[0].mean.seconds)
     return Report(supervised, max_slowdown, rows, basis, settings, trouble)
-
-
-def _demangled(symbols: list[str]) -> dict[str, str]:
-    mangled = [symbol for symbol in symbols if symbol.startswith("_Z") and symbol.isidentifier()]
-    if not (mangled and shutil.which("c++filt")):
-        return {}
-    text = "\n".join(mangled)
-    done = subprocess.run(["c++filt", "-p"], input=text, capture_output=True, text=True)
-    return dict(zip(mangled, done.stdout.splitlines(), strict=False))
 
 
 def _row(region: Region, summary: Summary, findings: Findings, names: dict[str, str]) -> RegionRow:
@@ -207,63 +187,4 @@ def _row(region: Region, summary: Summary, findings: Findings, names: dict[str, 
         summary.changes,
         summary.overruns,
         summary.denied,
-    )
-
-
-def _measured(outcome: Outcome) -> tuple[str, list[Setting]]:
-    full = outcome.results[0]
-    info = full.mean.info
-    if not full.mean.joules:
-        return "", []
-    settings = [
-        Setting(
-            result.command,
-            result.mean.seconds / full.mean.seconds,
-            result.mean.joules / full.mean.joules,
-            result.energy_delay_js / full.energy_delay_js,
-        )
-        for result in outcome.results
-    ]
-    basis = f"Means of {len(full.runs)} interleaved runs, with energy {info.kind} by {info.name}"
-    if info.covers == "process" or info.kind == "simulated":
-        basis += ", which cannot see the power that a lower frequency saves"
-    return basis, settings
-
-
-def _estimated(findings: Findings, seconds: float) -> tuple[str, list[Setting]]:
-    """From one run's timings. Code that was not scaled is taken to be CPU-bound."""
-    speeds, power = findings.machine.speeds, findings.constants.power
-    summaries = [summary for _, summary in findings.regions if any(summary.time_s)]
-    lost_s = max(sum(summary.lost_s for summary in summaries), 0) + findings.shared.totals.hooks_s
-    full_s = max(seconds - lost_s, seconds / 2)
-    # The regions of several threads overlap, and can add up to more than the run.
-    share = min(1.0, seconds / (sum(sum(summary.time_s) for summary in summaries) or seconds))
-    saved_s = share * sum(
-        summary.time_s[step] * (1 - power[step])
-        for summary in summaries
-        for step in range(len(speeds))
-    )
-
-    def setting(name: str, time_s: float, energy_s: float) -> Setting:
-        return Setting(name, time_s / full_s, energy_s / full_s, time_s * energy_s / full_s**2)
-
-    settings = [setting(FULL_SPEED, full_s, full_s), setting(ADAPTIVE, seconds, seconds - saved_s)]
-    for step, speed in list(enumerate(speeds))[1:]:
-        stretch = 1 / speed - 1
-        spared_s = sum(
-            (sum(s.time_s) - s.lost_s) * (stretch - _slowdown(s, step, stretch)) for s in summaries
-        )
-        time_s = max(full_s * (1 + stretch) - share * spared_s, full_s)
-        name = static_name(findings.machine.khz[step])
-        settings.append(setting(name, time_s, time_s * power[step]))
-    source = findings.constants.power_source
-    curve = "an assumed power curve" if source == "assumed" else f"the power that {source} showed"
-    return f"Estimated from this run's timings and {curve}. To measure, add --compare", settings
-
-
-def _slowdown(summary: Summary, step: int, stretch: float) -> float:
-    if summary.slowdown[step] and summary.verdict == State.SCALED:
-        return min(max(float(summary.slowdown[step]), 0.0), stretch)
-    return stretch * (
-        1 - max(float(summary.intensity), 0.0) * bool(summary.verdict == State.SCALED)
     )

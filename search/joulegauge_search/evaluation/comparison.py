@@ -11,6 +11,7 @@ from joulegauge_search.evaluation.cases import STREAM_NAMES
 from joulegauge_search.evaluation.metrics import MismatchError
 from joulegauge_search.evaluation.sandbox import Ending, File
 
+_ON_VALUES = {"rmse": metrics.rmse, "relative": metrics.relative, "kendall": metrics.kendall}
 Outputs = Mapping[str, bytes]
 RunTool = Callable[[Sequence[str], Sequence[File], Sequence[str]], Ending]
 """Runs a command in the sandbox with some files, and brings some back."""
@@ -108,12 +109,7 @@ class Comparison:
             case "command":
                 return self._users_metric(_file_name(name), expected, actual)
             case other:
-                by_name = {
-                    "rmse": metrics.rmse,
-                    "relative": metrics.relative,
-                    "kendall": metrics.kendall,
-                }
-                return by_name[other](expected, actual, self._settings.select)
+                return _ON_VALUES[other](expected, actual, self._settings.select)
 
     def _users_metric(self, name: str, expected: bytes, actual: bytes) -> float:
         if expected and not actual:

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from joulegauge import InputError, Meter, MeterInfo, open_meter
 from joulegauge_search.assembly.capture import Capture, capture
 from joulegauge_search.config import ErrorSettings, Role, check_roles, read_config
-from joulegauge_search.evaluation.baseline import load_suite, original_failed, store_of
+from joulegauge_search.evaluation.baseline import load_suite, store_of
 from joulegauge_search.evaluation.cases import Case
+from joulegauge_search.evaluation.recorder import original_failed
 from joulegauge_search.evaluation.runner import PATIENT, Runner
 from joulegauge_search.evaluation.trials import RejectedError, Trials, measured_score
 from joulegauge_search.genome import Score

@@ -8,8 +8,8 @@ from joulegauge import Measurement
 from joulegauge_search.assembly.rebuild import BuildError
 from joulegauge_search.config import Objective, Role
 from joulegauge_search.evaluation import provenance
-from joulegauge_search.evaluation.baseline import original_failed
 from joulegauge_search.evaluation.evaluator import Evaluator
+from joulegauge_search.evaluation.recorder import original_failed
 from joulegauge_search.evaluation.trials import RejectedError, cost
 from joulegauge_search.genome import Genome, Status
 

@@ -44,10 +44,8 @@ _separate_expected = functools.lru_cache(16)(_separate)
 
 
 def _values(expected: bytes, actual: bytes, select: str | None) -> tuple[list[bytes], list[bytes]]:
-    (wanted, wanted_text), (got, text) = (
-        _separate_expected(expected, select),
-        _separate(actual, select),
-    )
+    wanted, wanted_text = _separate_expected(expected, select)
+    got, text = _separate(actual, select)
     if len(got) != len(wanted):
         raise MismatchError(f"has {len(got)} values, not {len(wanted)}")
     if text != wanted_text:

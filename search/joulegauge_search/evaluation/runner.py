@@ -11,16 +11,9 @@ from joulegauge.storage import cache_folder
 from joulegauge_search.assembly.capture import Capture
 from joulegauge_search.evaluation.cases import Case, Store, Suite
 from joulegauge_search.evaluation.comparison import Comparison, complaint, fill
+from joulegauge_search.evaluation.confinement import LIBRARIES, SCRATCH
 from joulegauge_search.evaluation.metrics import MismatchError
-from joulegauge_search.evaluation.sandbox import (
-    LIBRARIES,
-    SCRATCH,
-    Ending,
-    File,
-    Limits,
-    Request,
-    Sandbox,
-)
+from joulegauge_search.evaluation.sandbox import Ending, File, Limits, Request, Sandbox
 from joulegauge_search.genome import Status
 
 ORIGINAL_LIMIT_S = 3600.0

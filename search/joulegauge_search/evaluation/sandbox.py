@@ -1,13 +1,10 @@
 """A long-lived bubblewrap sandbox in which programs run one after another."""
 
 import contextlib
-import errno
 import fcntl
 import marshal
 import os
-import struct
 import subprocess
-import sys
 import sysconfig
 import threading
 from collections.abc import Mapping, Sequence
@@ -15,32 +12,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from joulegauge.errors import JoulegaugeError
 from joulegauge.requirements import need_tool
+from joulegauge_search.evaluation.confinement import (
+    LIBRARIES,
+    PYTHON,
+    SCRATCH,
+    SandboxError,
+    file_system,
+    isolation,
+    refusal,
+    seccomp_filter,
+)
 
-SCRATCH = "/scratch"
-LIBRARIES = "/libraries"
-_PYTHON = Path(sys.executable).resolve()
 _ENVIRONMENT = {
-    "PATH": f"/usr/local/bin:/usr/bin:/bin:{_PYTHON.parent}",
+    "PATH": f"/usr/local/bin:/usr/bin:/bin:{PYTHON.parent}",
     "HOME": f"{SCRATCH}/tmp",
     "LD_LIBRARY_PATH": LIBRARIES,
     "LANG": "C.UTF-8",
 }
-_SYSTEM = (
-    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/ld.so.cache", "/etc/alternatives",
-    "/sys/devices/system/cpu",
-)  # fmt: skip
-# x86-64 system calls that make objects which outlive a process, or that reach into another one:
-# System V IPC, message queues, keys, ptrace, mounts, namespaces, io_uring.
-_DENIED = (29, 64, 68, 240, 248, 249, 250, 101, 310, 311, 438, 165, 272, 308, 425)
-# Those that would change process 1's limits or scheduling, with the argument that names it.
-_DENIED_ON_WARDEN = ((302, 0), (203, 0), (142, 0), (144, 0), (314, 0), (141, 1), (251, 1))
 _FIRST_DYNAMIC_USER, _DYNAMIC_USERS = 61184, 4336  # The range that systemd keeps for such use.
-
-
-class SandboxError(JoulegaugeError):
-    """Programs cannot be confined, so none is run."""
 
 
 class Limits(NamedTuple):
@@ -87,50 +77,6 @@ class Ending:
     files: dict[str, bytes]
 
 
-def _seccomp_filter() -> bytes:
-    load, equal, at_least, give = 0x20, 0x15, 0x35, 0x06
-    allow, deny = (give, 0, 0, 0x7FFF0000), (give, 0, 0, 0x50000 | errno.EPERM)
-    code = [(load, 0, 0, 4), (equal, 1, 0, 0xC000003E), deny]  # AUDIT_ARCH_X86_64
-    code += [(load, 0, 0, 0), (at_least, 0, 1, 0x40000000), deny]  # The x32 numbers.
-    for number in _DENIED:
-        code += [(equal, 0, 1, number), deny]
-    for number, argument in _DENIED_ON_WARDEN:
-        code += [
-            (equal, 0, 4, number),
-            (load, 0, 0, 16 + 8 * argument),
-            (equal, 0, 1, 1),
-            deny,
-            allow,
-        ]
-    return b"".join(struct.pack("<HBBI", *instruction) for instruction in [*code, allow])
-
-
-def _confinement() -> list[str]:
-    words = [need_tool("bwrap", "bubblewrap"), "--as-pid-1", "--new-session", "--cap-drop", "ALL"]
-    words += [f"--unshare-{name}" for name in ("ipc", "pid", "net", "uts", "cgroup-try")]
-    if os.geteuid() == 0:
-        return [*words, "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
-    return [*words, "--unshare-user"]
-
-
-def _refusal(complaint: str) -> SandboxError:
-    return SandboxError(
-        f"variants run only in a sandbox, and bubblewrap cannot make one here ({complaint}). On "
-        "Ubuntu 24.04 and later, give /usr/bin/bwrap an AppArmor profile with the `userns,` rule, "
-        "or run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0. In Docker, add: "
-        "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt "
-        "systempaths=unconfined, and run as a user other than root"
-    )
-
-
-def check_sandbox() -> None:
-    """Raise, with the fix, unless this system lets a sandbox be made."""
-    probe = [*_confinement(), "--ro-bind", "/", "/", "--proc", "/proc", "true"]
-    done = subprocess.run(probe, capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        raise _refusal(done.stderr.strip())
-
-
 class Sandbox:
     """No network, the system's programs read-only, and a scratch folder that each run finds empty.
 
@@ -168,7 +114,7 @@ class Sandbox:
             try:
                 _receive(self._process.stdout)
             except EOFError:
-                raise _refusal(self.close()) from None
+                raise refusal(self.close()) from None
         assert self._process.stdin and self._process.stdout
         return self._process.stdin, self._process.stdout
 
@@ -229,43 +175,15 @@ class Sandbox:
         stdout, stderr = files.pop("../stdout", b""), files.pop("../stderr", b"")
         return Ending(status, stopped, start_s, end_s, cpu_s, stdout, stderr, files)
 
-    def _layout(self) -> list[str]:
-        python = [str(_PYTHON), sysconfig.get_path("stdlib"), sysconfig.get_config_var("LIBDIR")]
-        shown = [*_SYSTEM, *(path for path in python if path and not path.startswith("/usr/"))]
-        words = ["--perms", "0777", "--size", str(4 * self._limits.file_size), "--tmpfs", SCRATCH]
-        for inside, outside in [*zip(shown, shown, strict=True), *self._mounts.items()]:
-            parents = [w for parent in Path(inside).parents[-2::-1] for w in ("--dir", str(parent))]
-            words += [*parents, "--ro-bind-try", outside, inside]
-        for path in map(str, self._hidden):
-            if any(Path(path).is_relative_to(top) for top in [*shown, *self._mounts]):
-                words += ["--tmpfs", path, "--remount-ro", path]
-        words += ["--dir", "/dev"]
-        for device in ("null", "zero", "full", "random", "urandom"):
-            words += ["--dev-bind", f"/dev/{device}", f"/dev/{device}"]
-        links = {"/dev/shm": f"{SCRATCH}/shm", "/dev/fd": "/proc/self/fd"}
-        links |= {f"/dev/std{n}": f"/proc/self/fd/{i}" for i, n in enumerate(("in", "out", "err"))}
-        if not any(path.startswith("/tmp/") for path in [*shown, *self._mounts]):
-            links["/tmp"] = f"{SCRATCH}/tmp"
-        for name, target in links.items():
-            words += ["--symlink", target, name]
-        return [*words, "--proc", "/proc", "--remount-ro", "/", "--chdir", "/"]
-
     def _spawn(self) -> subprocess.Popen[bytes]:
         user = _FIRST_DYNAMIC_USER + int.from_bytes(os.urandom(4)) % _DYNAMIC_USERS
         warden = Path(__file__).with_name("warden.py").read_text()
         with os.fdopen(os.memfd_create("seccomp"), "w+b") as rules:
-            rules.write(_seccomp_filter())
+            rules.write(seccomp_filter())
             rules.seek(0)
-            words = [*_confinement(), *self._layout(), "--seccomp", str(rules.fileno())]
-            words += [
-                str(_PYTHON),
-                "-SI",
-                "-X",
-                "utf8",
-                "-c",
-                warden,
-                *map(str, (user, *self._limits)),
-            ]
+            shown = file_system(4 * self._limits.file_size, self._mounts, self._hidden)
+            words = [*isolation(), *shown, "--seccomp", str(rules.fileno())]
+            words += [str(PYTHON), "-SIXutf8", "-c", warden, *map(str, (user, *self._limits))]
             if self._cpus:
                 cpus = ",".join(map(str, self._cpus))
                 words = [need_tool("taskset", "util-linux"), "-c", cpus, *words]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from joulegauge import Meter
 from joulegauge_search.config import Objective
-from joulegauge_search.evaluation.baseline import original_failed
 from joulegauge_search.evaluation.duel import Referee
+from joulegauge_search.evaluation.recorder import original_failed
 from joulegauge_search.evaluation.runner import PATIENT
 from joulegauge_search.evaluation.trials import RejectedError, Trials, cost
 from joulegauge_search.evaluation.variants import Builder

@@ -15,6 +15,7 @@ from PIL import Image
 from joulegauge.pages import data_url, render_page
 from joulegauge.storage import write_atomic
 from joulegauge_search.algorithms.front import Front
+from joulegauge_search.assembly.names import demangled
 from joulegauge_search.evaluation import metrics
 from joulegauge_search.report import summary
 from joulegauge_search.report.result import Result, Variant
@@ -43,6 +44,7 @@ def write_page(out: Path, result: Result) -> None:
         front_plot=_front_plot(result),
         progress_plot=_progress_plot(out, result),
         shown={variant.id: _outputs(out, result, variant) for variant in result.front},
+        names=demangled([edit.function for variant in result.front for edit in variant.edits]),
         map_full_scale=_MAP_FULL_SCALE,
     )
     write_atomic(out / "report.html", page)

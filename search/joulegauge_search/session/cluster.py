@@ -198,11 +198,8 @@ class ClusterPool:
         worker = self._workers[address]
         self._orphans.extend(worker.jobs.values())
         worker.jobs.clear()
-        worker.joining, worker.introduction, worker.retry_s = (
-            None,
-            None,
-            time.monotonic() + _RETRY_S,
-        )
+        worker.joining = worker.introduction = None
+        worker.retry_s = time.monotonic() + _RETRY_S
         self._complaint = f"{address}: {why}"
         _log.warning("joulegauge: going on without worker %s", self._complaint)
 

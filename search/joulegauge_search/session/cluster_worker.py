@@ -101,10 +101,8 @@ class _Station:
             return Reply(error)
         if not self.search:
             return Reply(value)
-        busy_s, others_s = (
-            time.monotonic() - start_s,
-            time.process_time() - time.thread_time() - others_s,
-        )
+        busy_s = time.monotonic() - start_s
+        others_s = time.process_time() - time.thread_time() - others_s
         self._bill.update()
         return Reply(value, self._bill.joules, busy_s, max(others_s, 0.0))
 

@@ -11,9 +11,11 @@ import msgspec
 
 from joulegauge.errors import InputError
 from joulegauge_search.assembly.capture import RECORD_NAME
+from joulegauge_search.config import FILE_NAME
 from joulegauge_search.genome import Genome, Score
 
 FORMAT = 1
+_RESULTS = ("best", "best.patch", "report.html", "result.json", "front", "assembly")
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -109,15 +111,7 @@ class Record:
 def _claim(folder: Path) -> None:
     """Results replace what an earlier search left, and must never replace anything else."""
     if not (folder / RECORD_NAME).exists():
-        for name in (
-            "joulegauge.toml",
-            "best",
-            "best.patch",
-            "report.html",
-            "result.json",
-            "front",
-            "assembly",
-        ):
+        for name in (FILE_NAME, *_RESULTS):
             if (folder / name).exists():
                 raise InputError(
                     f"{folder} already holds {name}, and no search. Choose another --out"
