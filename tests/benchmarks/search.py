@@ -33,6 +33,8 @@ def optimize(folder, out, seconds, seed, algorithm="auto"):
     command = [sys.executable, "-m", "joulegauge", "optimize", "--meter", "model", *words]
     cache = {"XDG_CACHE_HOME": f"{out}/cache"} if options.cold else {}
     subprocess.run(list(map(str, command)), check=True, capture_output=True, env=os.environ | cache)
+    if options.keep:
+        shutil.copytree(out, options.keep / f"{folder.name}-{algorithm}-{seed}", dirs_exist_ok=True)
     return read_result(Path(out))
 
 
@@ -60,8 +62,6 @@ def savings(folder, options):
             result = optimize(folder, out, options.seconds, seed)
             goal = options.reach or 0.9 * result.reduction
             reached_s = seconds_to_reach(out, goal, result.config["error"]["tolerance"])
-            if options.keep:
-                shutil.copytree(out, options.keep / f"{folder.name}-{seed}", dirs_exist_ok=True)
         rate = result.evaluations / result.search_seconds
         rows.append((result.reduction, reached_s, rate, result.total_seconds))
         if result.reason:
@@ -99,25 +99,30 @@ def rebuilt_verdict(project, genome, scratch):
     return all(run.status == "ok" for run in runs)
 
 
+def judge_both_ways(folder, options, seed, scratch):
+    with open_project(folder, "model", seed=seed, algorithm=options.edits_of) as project:
+        plain_s = ours_s = 0.0
+        verdicts = []
+        for genome in [project.mutate() for _ in range(options.edits)]:
+            start_s = time.monotonic()
+            passed = rebuilt_verdict(project, genome, scratch)
+            middle_s = time.monotonic()
+            verdicts.append((passed, project.evaluate(genome)))
+            plain_s += middle_s - start_s
+            ours_s += time.monotonic() - middle_s
+    ran = [score for _, score in verdicts if score.ran]
+    measuring = sum(score.seconds for score in ran if score.ok) / ours_s
+    patched = statistics.fmean(score.patched for score in ran)
+    alike = sum(passed == score.ok for passed, score in verdicts)
+    return plain_s, ours_s, plain_s / ours_s, measuring, patched, alike
+
+
 def judging(folder, options):
-    """Seconds for one list of edits: rebuilding, ours, the ratio, share patched, verdicts alike."""
-    with open_project(folder, "model", seed=1, algorithm=options.edits_of) as project:
-        genomes = [project.mutate() for _ in range(options.edits)]
-        plain_s = ours_s = alike = patched = ran = 0
-        with tempfile.TemporaryDirectory() as scratch:
-            for genome in genomes:
-                start_s = time.monotonic()
-                passed = rebuilt_verdict(project, genome, Path(scratch))
-                middle_s = time.monotonic()
-                score = project.evaluate(genome)
-                plain_s, ours_s = plain_s + middle_s - start_s, ours_s + time.monotonic() - middle_s
-                alike, patched, ran = (
-                    alike + (score.ok == passed),
-                    patched + (score.patched and score.ran),
-                    ran + score.ran,
-                )
-    times = f"{plain_s:.1f}", f"{ours_s:.1f}", f"1/{plain_s / ours_s:.1f}"
-    return *times, f"{patched / ran:.0%}", f"{alike} of {len(genomes)}"
+    """Seconds to rebuild, ours, the ratio, our share in measured runs, patched, verdicts alike."""
+    with tempfile.TemporaryDirectory() as scratch:
+        seeds = range(1, options.seeds + 1)
+        rows = [judge_both_ways(folder, options, seed, Path(scratch)) for seed in seeds]
+    return map(spread, zip(*rows, strict=True), (".1f", ".1f", ".1f", ".0%", ".0%", ".0f"))
 
 
 def profile(folder, options):
@@ -162,7 +167,7 @@ parser.add_argument("folders", nargs="*", type=Path)
 parser.add_argument("--only", default=",".join(PARTS))
 parser.add_argument("--seconds", type=float, default=20)
 parser.add_argument("--seeds", type=int, default=5)
-parser.add_argument("--keep", type=Path, help="where to keep the results of `savings`")
+parser.add_argument("--keep", type=Path, help="where to keep each search's results")
 parser.add_argument("--reach", type=float)
 parser.add_argument("--cold", action="store_true", help="count the first build too")
 parser.add_argument("--edits", type=int, default=500)

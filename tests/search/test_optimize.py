@@ -5,10 +5,13 @@ import csv
 import dataclasses
 import io
 import json
+import shutil
 import sqlite3
 import subprocess
 import time
+from pathlib import Path
 
+import msgspec
 import pytest
 from selenium.webdriver.common.by import By
 
@@ -19,6 +22,7 @@ from joulegauge_search.algorithms.front import Front
 from joulegauge_search.evaluation.challenge import Job
 from joulegauge_search.evaluation.inspection import Inspector
 from joulegauge_search.genome import ORIGINAL, Point, Score
+from joulegauge_search.report.result import read_result
 from joulegauge_search.session.judgement import Judge
 from joulegauge_search.session.optimize import Options, optimize
 
@@ -137,6 +141,19 @@ def test_the_result_can_be_published(cli, finished):
     table = list(csv.DictReader(io.StringIO(cli("report", out, "--csv").stdout)))
     assert [int(row["id"]) for row in table] == [row[0] for row in rows(out)]
     assert "no point 99" in cli("report", out, "--export", 99, status=1).stderr
+
+
+def test_a_search_stored_by_the_first_release_opens_whole(cli, tmp_path):
+    """`released` is what 0.1.0 left of the heat example, without its path and machine."""
+    released = Path(__file__).with_name("released")
+    shutil.copy(released / "result.json", tmp_path)
+    with contextlib.closing(sqlite3.connect(tmp_path / "search.db")) as database:
+        database.executescript((released / "search.sql").read_text())
+    stored = json.loads((released / "result.json").read_text())
+    assert f"{stored['reduction']:.1%} less CPU time" in cli("report", tmp_path).stdout
+    assert json.loads(msgspec.json.encode(read_result(tmp_path))) == stored
+    table = csv.DictReader(io.StringIO(cli("report", tmp_path, "--csv").stdout))
+    assert [row["status"] for row in table] == [row[2] for row in rows(tmp_path)] != []
 
 
 def test_source_text_in_the_report_stays_text(finished, browser):
