@@ -54,8 +54,8 @@ class EditSpace:
     def vary(self, edit: Edit, rng: random.Random) -> Edit:
         return self._guesses.vary(edit, rng)
 
-    def is_long_shot(self, edit: Edit) -> bool:
-        return self._guesses.is_long_shot(edit)
+    def promise(self, edit: Edit) -> float:
+        return self._guesses.promise(edit)
 
     def reordering(self) -> Genome:
         """A better order for the hot functions' blocks, to be tried once the search is over."""

@@ -32,7 +32,9 @@ def optimize(folder, out, seconds, seed, algorithm="auto"):
     words = [folder, "--out", out, "--budget", seconds, "--seed", seed, "--algorithm", algorithm]
     command = [sys.executable, "-m", "joulegauge", "optimize", "--meter", "model", *words]
     cache = {"XDG_CACHE_HOME": f"{out}/cache"} if options.cold else {}
-    subprocess.run(list(map(str, command)), check=True, capture_output=True, env=os.environ | cache)
+    done = subprocess.run(list(map(str, command)), capture_output=True, env=os.environ | cache)
+    if done.returncode:
+        sys.exit(done.stderr.decode()[-2000:])
     if options.keep:
         shutil.copytree(out, options.keep / f"{folder.name}-{algorithm}-{seed}", dirs_exist_ok=True)
     return read_result(Path(out))

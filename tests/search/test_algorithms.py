@@ -35,8 +35,8 @@ class Lines:
     def vary(self, edit, rng):
         return edit
 
-    def is_long_shot(self, edit):
-        return False
+    def promise(self, edit):
+        return 0.1
 
     def sweep(self):
         return [Edit("delete", line) for line in range(10)]
@@ -161,13 +161,38 @@ def test_an_edit_that_lost_to_a_better_one_is_still_combined_with_it():
     inner, outer = Edit("never", 1), Edit("never", 2)
     front, gains = Front(), Gains(0.0, 1.0)
     front.add((outer,), Score("ok", 0.03, ratio=0.2, confirmed=True))
-    gains.note(outer, ORIGINAL, front.points[-1])
-    gains.note(inner, ORIGINAL, Point((inner,), 0.25, 0.04))
+    gains.note(outer, 0.8, ORIGINAL, front.points[-1])
+    gains.note(inner, 0.8, ORIGINAL, Point((inner,), 0.25, 0.04))
     (addition,) = gains.additions(front, front.points)
     assert (addition.parent.genome, addition.edit) == ((outer,), inner)
     assert addition.worth == pytest.approx((0.2 - 0.05) * (1 - 0.05))
     gains.disappointed(inner)
     assert next(gains.additions(front, front.points)).worth < addition.worth
+
+
+def test_an_edit_whose_gain_was_too_small_to_see_is_tried_again_on_a_much_cheaper_point():
+    front, gains, small = Front(), Gains(0.0, 1.0), Edit("never", 1)
+    gains.note(Edit("never", 3), 0.0001, ORIGINAL, Point((), 0.97, 0.0))  # A lucky long shot.
+    gains.note(small, 0.001, ORIGINAL, Point((small,), 1.003, 0.0))
+    assert not list(gains.additions(front, front.points))
+    front.add((Edit("never", 2),), Score("ok", 0.0, ratio=0.1, confirmed=True))
+    assert [addition.edit for addition in gains.additions(front, front.points)] == [small]
+
+
+@given(
+    st.lists(st.tuples(st.floats(1e-12, 1e3), st.floats(0, 1e308)), min_size=20, max_size=40),
+    st.sampled_from([0.0, 0.05, 1e300]),
+)
+def test_auto_goes_on_whatever_the_size_of_the_errors(outcomes, tolerance):
+    auto, front = Auto(Lines(), random.Random(1), tolerance, max(1.0, 2 * tolerance)), Front()
+    asked = set()
+    for ratio, error in outcomes:
+        asked.add(genome := auto.ask())
+        change = ratio / front.best(error).ratio
+        score = Score("ok", error, ratio=ratio, change=change, confirmed=change < 1)
+        front.add(genome, score)
+        auto.tell(genome, score)
+    assert len(asked - {None}) == len(outcomes)
 
 
 def test_screening_leans_on_the_meter_when_the_model_is_wrong():

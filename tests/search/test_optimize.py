@@ -18,6 +18,7 @@ from selenium.webdriver.common.by import By
 from joulegauge import InputError, MeterError
 from joulegauge.meters.model import CpuTimeMeter
 from joulegauge_search import open_project
+from joulegauge_search.algorithms.base import is_long_shot
 from joulegauge_search.algorithms.front import Front
 from joulegauge_search.evaluation.challenge import Job
 from joulegauge_search.evaluation.inspection import Inspector
@@ -187,12 +188,12 @@ def test_guards_and_cold_lines_are_long_shots_and_hot_loops_are_not(example):
         long_shots = {
             project.captured.source_text(path).split("\n")[number - 1].strip()
             for edit in space.sweep()
-            if space.is_long_shot(edit)
+            if is_long_shot(space.promise(edit), ORIGINAL)
             for path, number in [project.captured.program.source(edit.line)]
             if path.endswith("heat.c")
         }
         assert "if (cells < 16) {" in long_shots
-        assert not any(map(space.is_long_shot, space.sweep()[:5]))
+        assert all(space.promise(edit) > 0.1 for edit in space.sweep()[:5])
 
 
 def test_a_variant_that_is_no_better_is_not_recommended(make_project):

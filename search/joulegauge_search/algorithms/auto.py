@@ -5,14 +5,15 @@ from collections import Counter, deque
 from typing import NamedTuple
 
 from joulegauge_search.algorithms.base import Space, with_edit
-from joulegauge_search.algorithms.front import Front
+from joulegauge_search.algorithms.front import Front, thinned
 from joulegauge_search.algorithms.gains import Gains
 from joulegauge_search.genome import Edit, Genome, Point, Score
 
 _OWN_MOVES = ("vary", "combine", "remove")
 _PRIORS = {"swap": 0.1, "copy": 0.1, "invert": 0.3, "remove": 0.3}  # Others start at 1.
 _SWEEP_SHARE, _SWEEP_HEAD = 0.7, 150  # Evolution waits for the head, then takes turns with it.
-_ADDING_SHARE, _WORTH_ADDING, _PARENTS = 0.4, 0.005, 6
+_ADDING_SHARE, _WORTH_ADDING = 0.4, 0.002
+_KNEES = 6
 _TRADE_OFF_SHARE = 0.3  # Of the effort, for points other than the recommended one.
 _MEMORY = 0.995
 _ATTEMPTS, _WANDER_AFTER = 3000, 100
@@ -57,7 +58,7 @@ class Auto:
     def tell(self, genome: Genome, score: Score) -> None:
         self._tried.add(genome)
         proposal = self._pending.pop(genome, None)  # None when a record is replayed.
-        parent, _, move = proposal or _Proposal(self._nearest(genome), genome)
+        parent, _, move = proposal or _Proposal(self._front.nearest(genome), genome)
         added = [edit for edit in genome if edit not in parent.genome]
         self._judged.update(added)
         self._front.add(genome, score)
@@ -72,13 +73,9 @@ class Auto:
 
     def discard(self, genome: Genome) -> None:
         self._front.discard(genome)
-        for edit in set(genome) - set(self._nearest(genome).genome):
+        for edit in set(genome) - set(self._front.nearest(genome).genome):
             self._gains.forget(edit)
             self._failures[edit] += 10
-
-    def _nearest(self, genome: Genome) -> Point:
-        edits = set(genome)
-        return min(self._front.points, key=lambda p: len(edits.symmetric_difference(p.genome)))
 
     def _learn(self, edit: Edit, parent: Point, genome: Genome, score: Score) -> None:
         if not score.confirmed:
@@ -86,11 +83,12 @@ class Auto:
         if score.ratio is None or score.error is None:
             self._failures[edit] += 1
             return
-        if score.change is not None and (score.confirmed or not self._space.is_long_shot(edit)):
+        if score.change is not None:
             # A loser's own ratio is held behind its leader's, so work from what it measured.
             rival = self._front.best(score.error)
             ratio = score.ratio if score.confirmed else rival.ratio * score.change
-            self._gains.note(edit, parent, Point(genome, ratio, score.error))
+            promise = 1.0 if score.confirmed else self._space.promise(edit)
+            self._gains.note(edit, promise, parent, Point(genome, ratio, score.error))
         tunable = edit.kind in ("cap", "constant") and edit.argument > 1
         if tunable and score.confirmed and score.error <= self._tolerance:
             for argument in sorted({edit.argument // 2, edit.argument - 1}):
@@ -98,9 +96,7 @@ class Auto:
 
     def _addition(self) -> _Proposal | None:
         """The untried pairing of a point and an edit that promises most."""
-        points = self._front.points
-        parents = {self._front.best(0.0), self._front.best(self._tolerance), self._usable()[-1]}
-        parents.update(self._rng.sample(points, min(len(points), _PARENTS)))
+        parents = {self._front.best(0.0), self._front.best(self._tolerance), *self._knees()}
         for worth, parent, edit in sorted(
             self._gains.additions(self._front, parents), reverse=True
         ):
@@ -109,8 +105,10 @@ class Auto:
                 return _Proposal(parent, child)
         return None
 
-    def _usable(self) -> list[Point]:
-        return [point for point in self._front.points if point.error < self._full_error]
+    def _knees(self) -> list[Point]:
+        """The few points that hold most of the hypervolume."""
+        usable = [point for point in self._front.points if point.error < self._full_error]
+        return thinned(usable, _KNEES, self._full_error)
 
     def _propose(self, wander: bool) -> _Proposal:
         rng, best = self._rng, self._front.best(self._tolerance)
@@ -125,28 +123,28 @@ class Auto:
             parent = self._front.best(0.0) if head else best
             stale = edit in self._judged or any(e.line == edit.line for e in parent.genome)
             return _Proposal(parent, parent.genome if stale else with_edit(parent.genome, edit))
-        parent = rng.choice(self._usable()) if rng.random() < _TRADE_OFF_SHARE else best
+        parent = rng.choice(self._knees()) if rng.random() < _TRADE_OFF_SHARE else best
         weights = [
             (self._wins[m] + 0.2 * _PRIORS.get(m, 1)) / (self._tries[m] + 10) for m in self._moves
         ]
         move = rng.choices(self._moves, weights)[0]
-        child = self._move(move, parent.genome)
-        return _Proposal(
-            parent, self._move(rng.choice(self._moves), child) if wander else child, move
-        )
+        child = self._move(move, parent)
+        if wander:
+            child = self._move(rng.choice(self._moves), parent._replace(genome=child))
+        return _Proposal(parent, child, move)
 
-    def _move(self, move: str, genome: Genome) -> Genome:
-        rng = self._rng
+    def _move(self, move: str, parent: Point) -> Genome:
+        rng, genome = self._rng, parent.genome
         if move == "remove":
             dropped = rng.choice(genome) if genome else None
             return tuple(edit for edit in genome if edit != dropped)
         if move == "vary":
-            pool = [e for e in (*genome, *genome, *self._gains.harmless(genome)[:8]) if e.argument]
+            pool = [e for e in (*genome, *genome, *self._gains.harmless(parent)[:8]) if e.argument]
             return with_edit(genome, self._space.vary(rng.choice(pool), rng)) if pool else genome
         if move == "combine":
             # Gains too small to measure one by one may be measurable together.
             mate = [edit for edit in rng.choice(self._front.points).genome if edit not in genome]
-            pool = mate if mate and rng.random() < 0.5 else self._gains.harmless(genome)[:24]
+            pool = mate if mate and rng.random() < 0.5 else self._gains.harmless(parent)[:24]
             for edit in rng.sample(pool, min(len(pool), rng.randint(1, 6))):
                 genome = with_edit(genome, edit)
             return genome

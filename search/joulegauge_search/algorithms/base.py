@@ -4,9 +4,10 @@ import random
 from collections.abc import Sequence
 from typing import Protocol
 
-from joulegauge_search.genome import Edit, Genome, Score
+from joulegauge_search.genome import Edit, Genome, Point, Score
 
 PAPER_OPERATORS = ("delete", "swap", "copy")
+_LONG_SHOT = 0.002
 
 
 class Space(Protocol):
@@ -23,8 +24,8 @@ class Space(Protocol):
     def vary(self, edit: Edit, rng: random.Random) -> Edit:
         """The same edit with a neighbouring argument, if it has one."""
 
-    def is_long_shot(self, edit: Edit) -> bool:
-        """Whether a small gain from an edit would more likely be luck than its doing."""
+    def promise(self, edit: Edit) -> float:
+        """The share of the original's work that an edit might save."""
 
     def sweep(self) -> Sequence[Edit]:
         """The edits worth trying one by one, the most promising first."""
@@ -41,6 +42,11 @@ class Algorithm(Protocol):
 
     def discard(self, genome: Genome) -> None:
         """A genome that had a good score has turned out to be flaky."""
+
+
+def is_long_shot(promise: float, parent: Point) -> bool:
+    """Whether a small gain from an edit would more likely be luck than its doing."""
+    return promise < _LONG_SHOT * parent.ratio
 
 
 def with_edit(genome: Genome, edit: Edit) -> Genome:

@@ -56,6 +56,11 @@ class Front:
         self.confirmed.pop(genome, None)
         self.points = non_dominated(self.confirmed.values())
 
+    def nearest(self, genome: Genome) -> Point:
+        """The point from which a genome was most likely made."""
+        edits = set(genome)
+        return min(self.points, key=lambda point: len(edits.symmetric_difference(point.genome)))
+
     def best(self, tolerance: float) -> Point:
         """The cheapest point whose error is acceptable."""
         return self.points[bisect_right(self.points, tolerance, key=lambda p: p.error) - 1]

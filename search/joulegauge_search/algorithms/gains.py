@@ -5,17 +5,29 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from joulegauge_search.algorithms.base import is_long_shot
 from joulegauge_search.algorithms.front import Front
-from joulegauge_search.genome import Edit, Genome, Point
+from joulegauge_search.genome import Edit, Point
 
 _DOUBT = 0.6  # Each time that an edit disappoints, so much of its promise is left.
 _RECOMMENDABLE = 3.0  # How much more a gain within the tolerance is worth.
-_LARGEST_RATIO = 0.98  # Of an edit whose gain one run could tell from noise.
+_NOISE = 0.02  # One run cannot tell a smaller change from none.
+_MUCH_CHEAPER, _MOST_HIDDEN = 0.5, 0.2
 
 
 class Gain(NamedTuple):
     ratio: float  # The cost with the edit, over the cost without.
     error: float  # What it added.
+    base: float  # The cost without it, over the original's.
+    promise: float  # The share of the original's work that the profile says it might save.
+
+    def ratio_on(self, parent: Point) -> float:
+        """A gain that was lost in the noise may be plain once most other work has gone."""
+        if is_long_shot(self.promise, parent):
+            return 1.0
+        seen = self.ratio if self.ratio < 1 - _NOISE else 1.0
+        hidden = min(self.promise / parent.ratio, _MOST_HIDDEN)
+        return min(seen, 1 - hidden) if parent.ratio < _MUCH_CHEAPER * self.base else seen
 
 
 class Addition(NamedTuple):
@@ -32,11 +44,12 @@ class Gains:
         self._known: dict[Edit, Gain] = {}
         self._misses: Counter[Edit] = Counter()
 
-    def note(self, edit: Edit, parent: Point, child: Point) -> None:
+    def note(self, edit: Edit, promise: float, parent: Point, child: Point) -> None:
         """What a variant that works did, with one edit more than its parent."""
-        added_error = math.sqrt(max(child.error**2 - parent.error**2, 0.0))
-        gain = Gain(child.ratio / parent.ratio, added_error)
-        if gain.ratio < 1 and child.error < self._full_error:
+        ratio = child.ratio / parent.ratio
+        if ratio < 1 + _NOISE and child.error < self._full_error:
+            kept = min(parent.error / child.error, 1.0) if child.error else 1.0
+            gain = Gain(ratio, child.error * math.sqrt(1 - kept**2), parent.ratio, promise)
             self._known.setdefault(edit, gain)
 
     def disappointed(self, edit: Edit) -> None:
@@ -45,22 +58,26 @@ class Gains:
     def forget(self, edit: Edit) -> None:
         self._known.pop(edit, None)
 
-    def harmless(self, genome: Genome) -> list[Edit]:
-        """Edits that added no error and that a genome lacks, the most helpful first."""
-        lines = {edit.line for edit in genome}
-        spare = (e for e, gain in self._known.items() if not gain.error and e.line not in lines)
+    def harmless(self, parent: Point) -> list[Edit]:
+        """Edits that added no error and that a point lacks, the most helpful first."""
+        lines = {edit.line for edit in parent.genome}
+        spare = (
+            edit
+            for edit, gain in self._known.items()
+            if gain.ratio < 1 and not gain.error and edit.line not in lines
+            if not is_long_shot(gain.promise, parent)
+        )
         return sorted(spare, key=lambda e: (self._known[e].ratio - 1) * _DOUBT ** self._misses[e])
 
     def additions(self, front: Front, parents: Iterable[Point]) -> Iterator[Addition]:
         """Each edit that should take one of these points beyond the front."""
-        clear = [(edit, gain) for edit, gain in self._known.items() if gain.ratio < _LARGEST_RATIO]
         for parent in parents:
             lines = {edit.line for edit in parent.genome}
-            for edit, gain in clear:
+            for edit, gain in self._known.items():
                 error = math.hypot(parent.error, gain.error)
                 if edit.line in lines or error >= self._full_error:
                     continue
-                worth = front.best(error).ratio - parent.ratio * gain.ratio
+                worth = front.best(error).ratio - parent.ratio * gain.ratio_on(parent)
                 worth *= (1 - error / self._full_error) * _DOUBT ** self._misses[edit]
                 if worth > 0:
                     weight = _RECOMMENDABLE if error <= self._tolerance else 1.0

@@ -23,7 +23,7 @@ _MAX_CALL_DEPTH = 100
 _UNPROFILED_TRIPS = 8
 _SLOW_INSTRUCTION = 4  # What one instruction may cost, in average ones.
 # Shares of the instructions that the original runs.
-_LONG_SHOT, _WORTH_A_MOVE, _WORTH_REORDERING = 0.002, 0.00005, 0.005
+_WORTH_A_MOVE, _WORTH_REORDERING = 0.00005, 0.005
 
 
 class Guesses:
@@ -48,15 +48,15 @@ class Guesses:
         found = (g for f in hottest for g in self._in_function(flow_of(self._program, f)))
         return sorted(found, key=lambda guess: -guess[1])
 
-    def is_long_shot(self, edit: Edit) -> bool:
-        """Whether the profile gives no reason to expect a gain that could be measured."""
+    def promise(self, edit: Edit) -> float:
+        """The share of the original's work that an edit might save. With no profile, any."""
         if self._profile is None:
-            return False
+            return 1.0
         count, taken = self._count(edit.line), self._profile.taken.get(edit.line)
         if (edit.kind, taken) in (("never", 0), ("always", count)):
-            return True  # A check that never fired is predicted, and so nearly free.
+            return 0.0  # A check that never fired is predicted, and so nearly free.
         gain = max(self._gains.get(edit[:2], 0.0), _SLOW_INSTRUCTION * count)
-        return gain < _LONG_SHOT * self._total
+        return gain / max(self._total, 1)
 
     def reordering(self) -> Genome:
         """Edits that straighten the usual paths, if they remove enough taken jumps to matter."""

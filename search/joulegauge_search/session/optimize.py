@@ -131,7 +131,7 @@ class _Session:
             record,
             validate=not paper,
             screen=bool(settings.screen) if paper else settings.screen,
-            is_long_shot=lambda edit: not paper and project.space.is_long_shot(edit),
+            promise=lambda edit: 1.0 if paper else project.space.promise(edit),
         )
         self.search.recorded_s = max(self.search.recorded_s, self.earlier_s + self.elapsed_s)
         self.judge = Judge(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from joulegauge_search.algorithms.base import Algorithm
+from joulegauge_search.algorithms.base import Algorithm, is_long_shot
 from joulegauge_search.algorithms.front import Front
 from joulegauge_search.evaluation.challenge import Job
 from joulegauge_search.evaluation.duel import LONG_SHOT_GAIN, SMALLEST_GAIN
@@ -32,11 +32,10 @@ class Search:
         *,
         validate: bool,
         screen: bool | None,
-        is_long_shot: Callable[[Edit], bool],
+        promise: Callable[[Edit], float],
     ) -> None:
         self._algorithm, self._pool, self._record = algorithm, pool, record
-        self._validate, self._screen, self._is_long_shot = validate, screen, is_long_shot
-        self._proven: set[tuple[str, int]] = set()  # The kinds and lines of leaders' edits.
+        self._validate, self._screen, self._promise = validate, screen, promise
         self.front, self.screening = Front(), Screening()
         self.statuses: Counter[str] = Counter()
         self.promoted: list[str] = []
@@ -73,11 +72,13 @@ class Search:
 
     def _briefed(self, job: Job, left_s: float) -> Job:
         """A job with what the search knows now."""
-        new = (edit for edit in job.genome if edit[:2] not in self._proven)
+        parent = self.front.nearest(job.genome)
+        new = set(job.genome) - set(parent.genome)
+        doubted = any(is_long_shot(self._promise(edit), parent) for edit in new)
         return dataclasses.replace(
             job,
             leaders=self.front.points,
-            least_gain=LONG_SHOT_GAIN if any(map(self._is_long_shot, new)) else SMALLEST_GAIN,
+            least_gain=LONG_SHOT_GAIN if doubted else SMALLEST_GAIN,
             promoted=frozenset(self.promoted),
             time_left_s=left_s,
         )
@@ -130,8 +131,6 @@ class Search:
         caught = score.workload if score.status in ("overfit", "ok") else ""
         if caught and caught not in self.promoted:
             self.promoted = [*self.promoted, caught][-_MAX_PROMOTED:]
-        if score.confirmed:
-            self._proven.update(edit[:2] for edit in genome)
         self.screening.learn(score)
         self.front.add(genome, score)
         self._algorithm.tell(genome, score)
