@@ -90,6 +90,8 @@ class Judge:
         others = [point for point in front.points if point.genome and point != best]
         queries = len(best.genome) * (0.6 if self._trimmer.hasty else 2) * (len(best.genome) > 1)
         minimising_s = queries * 2 * FEWEST_SAMPLES * self._timetable.round_s("train", best.ratio)
+        # A long search can afford the many more samples that a noisy machine needs.
+        minimising_s = max(minimising_s, min(5 * minimising_s, _MINIMISING_SHARE * budget_s / 5))
         reordering_s = self._verdict_s(ORIGINAL, _REORDERING_SHARE * budget_s / 2)
         return (
             self._verdict_s(best, _VERDICT_SHARE * budget_s)
