@@ -64,8 +64,8 @@ class Layout:
         host = 0  # Moved blocks are written after the latest line that has kept its place.
         for block, line, text in self._written(order, edited):
             host = max(host, line) if block in unmoved else host
-            texts[host] += filter(None, [text])
-        return {line: "\n".join(parts) for line, parts in texts.items()}
+            texts[host].append(text)
+        return {line: _joined(*parts) for line, parts in texts.items()}
 
     def _fall_throughs(self) -> list[_Edge]:
         pairs = itertools.pairwise(range(len(self.spans)))
@@ -111,15 +111,13 @@ class Layout:
                 if flow.program.kinds[line] == Kind.INSTRUCTION:
                     label = [f"{self._label(block)}:"] * (line == first and block in jumped_to)
                     steps, frame = frame.steps_to(self._frame(line)), self._frame(line)
-                    text = "\n".join(filter(None, [*label, *steps, text]))
+                    text = _joined(*label, *steps, text)
                 elif padding or unwinding.is_step(text):
                     text = ""
                 if line == last and target is not None:
                     arrival = self._frame(flow.blocks[target].instructions[0])
                     steps, frame = frame.steps_to(arrival), arrival
-                    text = "\n".join(
-                        filter(None, [text, *steps, f"\t{jump}\t{self._label(target)}"])
-                    )
+                    text = _joined(text, *steps, f"\t{jump}\t{self._label(target)}")
                 yield block, line, text
 
     def _ending(
@@ -165,6 +163,10 @@ def layout_of(flow: Flow) -> Layout | None:
         table = (line for line in range(lines[-1], limit) if program.kinds[line] == Kind.DATA)
         starts.append(max(table, default=lines[-1]) + 1)
     return Layout(flow, list(itertools.starmap(range, itertools.pairwise(starts))), frames)
+
+
+def _joined(*texts: str) -> str:
+    return "\n".join(filter(None, texts))
 
 
 def _is_fixed(text: str, kind: int) -> bool:

@@ -97,7 +97,7 @@ class Challenge:
         job, yardstick, leader = self._job, self._yardstick, self._job.leader_for(error)
         self._totals += [self._again(yardstick.meter) for _ in range(job.runs - 1)]
         own = statistics.fmean(self._costs())
-        change = own / yardstick.recent(leader.genome, own)
+        change = own / (yardstick.recent(leader.genome, own) if job.leaders else yardstick.rough())
         least_gain = self._least_gain(leader, error)
         promising = job.screened or yardstick.referee.worth_a_duel(math.log(change), least_gain)
         won, caught = False, ""

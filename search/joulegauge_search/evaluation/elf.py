@@ -41,7 +41,6 @@ class Section(NamedTuple):
 class Symbol(NamedTuple):
     name: str  # Without its version.
     type: int
-    local: bool
     hidden: bool
     section: int  # 0 if it is undefined.
     value: int
@@ -81,13 +80,7 @@ class Elf:
         rows = self.data[table.offset + start * SYMBOL_SIZE : table.offset + last]
         names = self.sections[table.link]
         return [
-            Symbol(
-                self._string(names, at).partition("@")[0],
-                info & 15,
-                info < 16,
-                other & 3 == 2,
-                *rest,
-            )
+            Symbol(self._string(names, at).partition("@")[0], info & 15, other & 3 == 2, *rest)
             for at, info, other, *rest in struct.iter_unpack("<IBBHQQ", rows)
         ]
 

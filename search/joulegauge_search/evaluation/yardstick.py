@@ -15,7 +15,7 @@ from joulegauge_search.evaluation.variants import Builder
 from joulegauge_search.genome import Genome
 
 _FRESH_FOR_RUNS, _FRESH_FOR_S = 30, 0.5  # How long a leader's timing stands before another.
-_JUMP, _DOUBTED_AGE = 1.08, 0.25
+_JUMP, _DOUBTED_AGE, _ROUGH_AGE = 1.08, 0.25, 20
 
 
 class LeaderFailedError(Exception):
@@ -62,6 +62,10 @@ class Yardstick:
         if timing is None or timing.age() > (_DOUBTED_AGE if doubted else 1):
             self.afresh(genome)
         return self.timings[genome].cost
+
+    def rough(self) -> float:
+        """The original's cost, for when no contest depends on it."""
+        return self.timings[()].cost if self.timings[()].age() < _ROUGH_AGE else self.afresh(())
 
     def afresh(self, genome: Genome) -> float:
         """Timing the original also scales the time limits to the machine."""
