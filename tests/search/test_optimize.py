@@ -144,13 +144,29 @@ def test_the_result_can_be_published(cli, finished):
     assert "no point 99" in cli("report", out, "--export", 99, status=1).stderr
 
 
-def test_a_search_stored_by_the_first_release_opens_whole(cli, tmp_path):
-    """`released` is what 0.1.0 left of the heat example, without its path and machine."""
+@pytest.fixture
+def stored(tmp_path):
+    """Puts in `tmp_path` what 0.1.0 left of the heat example, without its path and machine."""
     released = Path(__file__).with_name("released")
     shutil.copy(released / "result.json", tmp_path)
     with contextlib.closing(sqlite3.connect(tmp_path / "search.db")) as database:
         database.executescript((released / "search.sql").read_text())
-    stored = json.loads((released / "result.json").read_text())
+    return json.loads((released / "result.json").read_text())
+
+
+def test_moved_blocks_are_reported_by_function_and_need_no_caution(cli, stored, tmp_path, browser):
+    best = stored["front"][0]
+    best["genome"] = [["reorder", 1, 2], ["reorder", 3, 4]]
+    best["edits"] = [best["edits"][0] | {"function": "_ZN3Rod5sweepEv", "untested": ""}] * 2
+    (tmp_path / "result.json").write_text(json.dumps(stored))
+    printed = cli("report", tmp_path).stdout
+    assert "with reordered blocks." in printed and "Caution" not in printed
+    browser.get((tmp_path / "report.html").as_uri())
+    _, row = browser.find_elements(By.CSS_SELECTOR, ".edits tr")
+    assert "Rod::sweep" in row.text
+
+
+def test_a_search_stored_by_the_first_release_opens_whole(cli, stored, tmp_path):
     assert f"{stored['reduction']:.1%} less CPU time" in cli("report", tmp_path).stdout
     assert json.loads(msgspec.json.encode(read_result(tmp_path))) == stored
     table = csv.DictReader(io.StringIO(cli("report", tmp_path, "--csv").stdout))
